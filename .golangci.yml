@@ -1,0 +1,10 @@
+version: "2"
+run:
+  timeout: 10m
+linters:
+  default: standard
+  enable: [bodyclose, errorlint, misspell, nolintlint, unconvert]
+  exclusions:
+    presets: [std-error-handling]
+formatters:
+  enable: [gofmt]

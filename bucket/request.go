@@ -1,0 +1,102 @@
+package bucket
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Bounds on a call. Past any of them it fails at once with a [FieldError].
+const (
+	MaxNameBytes = 256  // a limit's, tier's or class's name
+	MaxKeyBytes  = 1024 // a key
+	MaxGroup     = 32   // limits checked together
+	MaxBatch     = 1000 // independent checks in one call
+	MaxCost      = 1 << 53
+)
+
+// Request asks to spend from the bucket of one key under one limit.
+type Request struct {
+	Limit    string // the limit's name
+	Key      string // whose bucket; empty for a limit with one bucket
+	Cost     int64  // 0 means 1
+	Tier     string // an unknown tier gets the limit's own rule
+	Class    string // one of the rule's classes, or empty
+	Priority int    // waiters with a higher priority go first
+	Rule     Rule   // zero: the rule that the limits file gives
+}
+
+// Reason says why a request was refused.
+type Reason uint8
+
+// The reasons. The last two come with an error, because nothing was decided.
+const (
+	OverLimit   Reason = iota + 1 // try again after RetryAfter
+	QueueFull                     // too many callers already wait
+	Paused                        // the key is paused for RetryAfter
+	Never                         // the cost can never fit
+	Unavailable                   // see ErrUnavailable
+	OutOfMemory                   // see ErrOutOfMemory
+)
+
+// String returns the reason as the HTTP API spells it; empty for none.
+func (r Reason) String() string {
+	names := [...]string{"", "over_limit", "queue_full", "paused", "never", "unavailable", "out_of_memory"}
+	if int(r) >= len(names) {
+		return "unknown"
+	}
+	return names[r]
+}
+
+// Decision answers a request. The zero Decision refuses.
+//
+// For several limits checked together it describes the one that refused, or,
+// when all admitted, the one with the least remaining.
+type Decision struct {
+	Allowed   bool
+	Reason    Reason    // why it was refused; with Shadowed, why it would have been
+	Shadowed  bool      // a shadow limit would have refused
+	Degraded  bool      // the rule's OnUnavailable answered, not the cluster
+	Algorithm Algorithm // of the rule applied
+
+	Limit      string
+	Capacity   int64         // the most that an idle key can spend at once
+	Remaining  int64         // whole units left after this call
+	RetryAfter time.Duration // until the same request fits, if nobody else spends
+	ResetAfter time.Duration // until the bucket is full again
+	Amount     int64         // the rule's amount
+	Period     time.Duration // the rule's period; for a permit, how long it lasts
+
+	Permit    string        // set when a concurrency limit admitted: pass it to Renew and Release
+	PermitFor time.Duration // how long Permit is sure to last, from when the call returned
+}
+
+// Result is the outcome of one check of a batch.
+type Result struct {
+	Decision
+	Err error
+}
+
+var (
+	// ErrUnavailable means that the cluster could not decide. Nothing was admitted.
+	ErrUnavailable = errors.New("rlnode: unavailable")
+	// ErrOutOfMemory means that a new key was refused because its owner is at its memory cap.
+	ErrOutOfMemory = errors.New("rlnode: out of memory")
+	// ErrPermitLost means that a permit expired or was released before it was renewed.
+	ErrPermitLost = errors.New("rlnode: permit lost")
+	// ErrForbidden means that the call needs an admin credential.
+	ErrForbidden = errors.New("rlnode: needs an admin credential")
+)
+
+// FieldError reports a request or rule that is wrong. No state was changed.
+type FieldError struct {
+	Field   string // as the HTTP API and the limits file spell it
+	Problem string
+}
+
+func (e *FieldError) Error() string { return e.Field + ": " + e.Problem }
+
+// Invalid returns a [FieldError] for field.
+func Invalid(field, format string, args ...any) error {
+	return &FieldError{Field: field, Problem: fmt.Sprintf(format, args...)}
+}

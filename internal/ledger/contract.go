@@ -2,26 +2,7 @@
 // It does no I/O, starts no goroutines and reads no clock.
 package ledger
 
-import (
-	"time"
-
-	"github.com/rlnode/rlnode/bucket"
-)
-
-// Spec is a limit's name with one rule, ready for arithmetic and for the wire.
-// It is immutable, safe to share, and stays usable with any Book for ever.
-type Spec struct {
-	Name string
-	Rule bucket.Rule
-	Wire []byte // the name and rule, encoded compactly
-	Seed uint64 // xxhash of Name
-}
-
-// NewSpec validates the name and rule. Errors are *bucket.FieldError.
-func NewSpec(name string, rule bucket.Rule) (*Spec, error) { panic("unwritten") }
-
-// ParseSpec reverses Spec.Wire. It does not keep wire.
-func ParseSpec(wire []byte) (*Spec, error) { panic("unwritten") }
+import "time"
 
 // Book is what the partitions of one node share: specs, the wall clock and
 // the memory cap. It is safe for concurrent use.

@@ -1,0 +1,121 @@
+package ledger
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/wire"
+)
+
+// Spec is a limit's name with one rule, ready for arithmetic and for the wire.
+// It is immutable, safe to share, and stays usable with any Book for ever.
+type Spec struct {
+	Name string
+	Rule bucket.Rule
+	Wire []byte // the name and rule, encoded compactly
+	Seed uint64 // xxhash of Name
+}
+
+// NewSpec validates the name and rule. Errors are *bucket.FieldError.
+func NewSpec(name string, rule bucket.Rule) (*Spec, error) {
+	if name == "" || len(name) > bucket.MaxNameBytes {
+		return nil, bucket.Invalid("limit", "the name must be from 1 to %d bytes long, not %d", bucket.MaxNameBytes, len(name))
+	}
+	if err := rule.Validate(); err != nil {
+		return nil, err
+	}
+	// Reading the encoding back gives this process the very rule that its peers see.
+	s, err := ParseSpec(encodeSpec(name, &rule))
+	if err != nil {
+		return nil, err
+	}
+	if rule.Location != nil && !sameOffsets(rule.Location, s.zone()) {
+		return nil, bucket.Invalid("timezone", "%q is not the IANA zone of that name", rule.Location)
+	}
+	return s, nil
+}
+
+// sameOffsets tells a zone from a time.FixedZone that borrows its name.
+func sameOffsets(a, b *time.Location) bool {
+	for _, month := range []time.Month{time.January, time.July} {
+		if !time.Date(2020, month, 1, 0, 0, 0, 0, a).Equal(time.Date(2020, month, 1, 0, 0, 0, 0, b)) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *Spec) zone() *time.Location {
+	if s.Rule.Location == nil {
+		return time.UTC
+	}
+	return s.Rule.Location
+}
+
+func encodeSpec(name string, r *bucket.Rule) []byte {
+	zone := ""
+	if r.Location.String() != "UTC" {
+		zone = r.Location.String()
+	}
+	rare := r.Align != 0 || r.OnUnavailable != 0 || r.MaxQueue != 0 || zone != "" || len(r.Classes) > 0
+	b := append(wire.Bytes(nil, name), byte(r.Algorithm))
+	b = wire.Flags(b, r.Durable, r.Shadow, r.HashKeys, rare)
+	b = wire.Uint(b, uint64(r.Amount))
+	b = wire.Uint(b, uint64(r.Period))
+	b = wire.Uint(b, uint64(r.Burst))
+	if !rare {
+		return b
+	}
+	b = append(b, byte(r.Align), byte(r.OnUnavailable))
+	b = wire.Uint(b, uint64(r.MaxQueue))
+	b = wire.Bytes(b, zone)
+	b = wire.Uint(b, uint64(len(r.Classes)))
+	for _, c := range r.Classes {
+		b = append(wire.Bytes(b, c.Name), byte(c.Percent))
+	}
+	return b
+}
+
+// ParseSpec reverses Spec.Wire. It does not keep encoded.
+func ParseSpec(encoded []byte) (*Spec, error) {
+	in := wire.NewReader(encoded)
+	s := &Spec{Name: in.Text()}
+	r := &s.Rule
+	var rare bool
+	var zone string
+	r.Algorithm = bucket.Algorithm(in.Byte())
+	in.Flags(&r.Durable, &r.Shadow, &r.HashKeys, &rare)
+	r.Amount, r.Period, r.Burst = int64(in.Uint()), time.Duration(in.Uint()), int64(in.Uint())
+	if rare {
+		r.Align, r.OnUnavailable = bucket.Align(in.Byte()), bucket.Fallback(in.Byte())
+		r.MaxQueue = int(min(in.Uint(), math.MaxInt))
+		zone = in.Text()
+		for range in.Below(math.MaxInt8) {
+			r.Classes = append(r.Classes, bucket.Class{Name: in.Text(), Percent: int(in.Byte())})
+		}
+	}
+	if in.Err() != nil || s.Name == "" || len(s.Name) > bucket.MaxNameBytes || len(zone) > bucket.MaxNameBytes {
+		return nil, fmt.Errorf("rule: %w", wire.ErrMalformed)
+	}
+	if zone != "" {
+		var err error
+		if r.Location, err = time.LoadLocation(zone); err != nil {
+			return nil, bucket.Invalid("timezone", "%q is not a known IANA zone, such as Europe/Prague", zone)
+		}
+	}
+	if err := r.Validate(); err != nil {
+		return nil, err
+	}
+	// One rule has one encoding, so specs can be compared by their bytes.
+	if s.Wire = encodeSpec(s.Name, r); !bytes.Equal(s.Wire, encoded) {
+		return nil, fmt.Errorf("rule: %w", wire.ErrMalformed)
+	}
+	s.Wire = s.Wire[:len(s.Wire):len(s.Wire)]
+	s.Seed = xxhash.Sum64String(s.Name)
+	return s, nil
+}

@@ -1,0 +1,161 @@
+// Package api holds the JSON bodies of a node's HTTP API, for Go programs that
+// call it. Package rlnodev1 holds the same calls and fields for gRPC.
+//
+// Durations in requests are text such as "30s" or "1h30m".
+package api
+
+import "encoding/json"
+
+// Request is the body of /v1/check, /v1/peek, /v1/charge, /v1/refund,
+// /v1/reset, /v1/pause, /v1/throttle, /v1/renew and /v1/release, and one item
+// of a batch or group. A call refuses the fields that it does not use.
+type Request struct {
+	Limit    string `json:"limit,omitempty"`
+	Key      string `json:"key,omitempty"`
+	Cost     int64  `json:"cost,omitempty"` // 0 means 1
+	Tier     string `json:"tier,omitempty"`
+	Class    string `json:"class,omitempty"`
+	Priority int    `json:"priority,omitempty"`
+	// Rule is spelled as in the limits file: an object such as
+	// {"sliding_window":"40/m"}, or a string such as "sliding_window: 40/m".
+	Rule json.RawMessage `json:"rule,omitempty"`
+
+	All    []Request `json:"all,omitempty"`    // check, renew, release: in place of the fields above
+	Wait   string    `json:"wait,omitempty"`   // check: how long to queue
+	Permit string    `json:"permit,omitempty"` // renew, release
+	For    string    `json:"for,omitempty"`    // pause, throttle
+	Factor float64   `json:"factor,omitempty"` // throttle
+}
+
+// Decision answers a [Request]. Times are rounded up, but PermitForMS down.
+type Decision struct {
+	Allowed      bool   `json:"allowed"`
+	Reason       string `json:"reason,omitempty"`
+	Limit        string `json:"limit"`
+	Capacity     int64  `json:"capacity"`
+	Remaining    int64  `json:"remaining"`
+	RetryAfterMS int64  `json:"retry_after_ms"`
+	ResetAfterMS int64  `json:"reset_after_ms"`
+	Shadowed     bool   `json:"shadowed,omitempty"` // a shadow limit would have refused, for Reason
+	Degraded     bool   `json:"degraded,omitempty"` // on_unavailable answered, not the cluster
+	Permit       string `json:"permit,omitempty"`
+	PermitForMS  int64  `json:"permit_for_ms,omitempty"`
+	Error        string `json:"error,omitempty"` // why nothing was decided
+}
+
+// Error is the body of every answer that is neither 200 nor 429.
+type Error struct {
+	Allowed bool   `json:"allowed"`          // always false
+	Reason  string `json:"reason,omitempty"` // with a 503: unavailable or out_of_memory
+	Error   string `json:"error"`
+}
+
+// BatchRequest is the body of /v1/batch.
+type BatchRequest struct {
+	Checks []Request `json:"checks"`
+}
+
+// BatchResponse holds one result for each check, in order.
+type BatchResponse struct {
+	Results []Decision `json:"results"`
+}
+
+// OverrideRequest is the body of /v1/override. It has either Rule or Remove.
+type OverrideRequest struct {
+	Limit  string          `json:"limit"`
+	Key    string          `json:"key"`
+	Rule   json.RawMessage `json:"rule,omitempty"` // as in [Request]
+	Remove bool            `json:"remove,omitempty"`
+}
+
+// ScaleRequest is the body of /v1/scale. A Factor of 1 removes the scale.
+type ScaleRequest struct {
+	Limit  string  `json:"limit"`
+	Factor float64 `json:"factor"`
+}
+
+// ForgetRequest is the body of /v1/forget.
+type ForgetRequest struct {
+	Name string `json:"name"`
+}
+
+// MembersResponse answers GET /v1/members.
+type MembersResponse struct {
+	Members []Member `json:"members"`
+}
+
+// Member describes one member of the roster, as the node asked sees it.
+type Member struct {
+	Name         string  `json:"name"`
+	State        string  `json:"state"` // joining, active, draining or failed
+	Addr         string  `json:"addr"`
+	Zone         string  `json:"zone,omitempty"`
+	Self         bool    `json:"self"`
+	Reachable    bool    `json:"reachable"`
+	Share        float64 `json:"share"`         // of the ring, 0 to 1
+	LimitsDiffer bool    `json:"limits_differ"` // from the file of the node asked
+}
+
+// LimitsResponse answers GET /v1/limits.
+type LimitsResponse struct {
+	Limits      []Limit `json:"limits"`
+	ReloadError string  `json:"reload_error,omitempty"` // set while the file is broken and the old rules apply
+}
+
+// Limit describes one limit. Each rule is given in words.
+type Limit struct {
+	Name      string            `json:"name"`
+	Meaning   string            `json:"meaning"`
+	Tiers     map[string]string `json:"tiers,omitempty"`
+	Keys      map[string]string `json:"keys,omitempty"`      // from the file
+	Overrides map[string]string `json:"overrides,omitempty"` // set at run time
+	Scale     float64           `json:"scale"`
+	Throttle  float64           `json:"throttle"`
+}
+
+// TopResponse answers GET /v1/top.
+type TopResponse struct {
+	Keys []KeyCount `json:"keys"`
+}
+
+// KeyCount is one key's traffic in the last minute, across the cluster.
+type KeyCount struct {
+	Key     string `json:"key"`
+	Allowed int64  `json:"allowed"`
+	Denied  int64  `json:"denied"`
+}
+
+// StatsResponse answers GET /v1/stats.
+type StatsResponse struct {
+	Node   NodeStats    `json:"node"`   // of the node asked
+	Limits []LimitStats `json:"limits"` // summed over the members that answer
+}
+
+// NodeStats describes one node.
+type NodeStats struct {
+	Name            string `json:"name"`
+	Version         string `json:"version"`
+	NotReady        string `json:"not_ready,omitempty"` // why it cannot answer
+	Keys            int64  `json:"keys"`
+	MemoryBytes     int64  `json:"memory_bytes"`
+	MaxMemoryBytes  int64  `json:"max_memory_bytes"`
+	Roster          uint64 `json:"roster"`
+	UnderReplicated int    `json:"under_replicated"`
+	LostPartitions  int64  `json:"lost_partitions"`
+	DiskError       string `json:"disk_error,omitempty"`
+}
+
+// LimitStats counts the calls made on one limit since each member started.
+type LimitStats struct {
+	Name        string `json:"name"`
+	Allowed     int64  `json:"allowed"`
+	Refused     int64  `json:"refused"`
+	Shadowed    int64  `json:"shadowed"`
+	Degraded    int64  `json:"degraded"`
+	Unavailable int64  `json:"unavailable"`
+	OutOfMemory int64  `json:"out_of_memory"`
+	Pauses      int64  `json:"pauses"`
+	Waiting     int64  `json:"waiting"` // now
+	Waits       int64  `json:"waits"`
+	WaitTimeMS  int64  `json:"wait_time_ms"`
+}

@@ -12,6 +12,10 @@ type Limiter interface {
 	// Check charges every request, or none of them.
 	Check(ctx context.Context, reqs ...Request) (Decision, error)
 
+	// CheckEach is Check with one Decision per request, each saying whether
+	// that request fitted. They were charged only if every one is Allowed.
+	CheckEach(ctx context.Context, reqs []Request) ([]Decision, error)
+
 	// Wait is Check that queues until the requests fit. It refuses at once
 	// if they never can, the queue is full or ctx's deadline cannot be met,
 	// refuses when that deadline passes, and returns ctx's error if ctx is

@@ -14,13 +14,14 @@ import (
 
 // Config says how a node runs. The zero Config is a working single node.
 type Config struct {
-	Name      string   // unique in the cluster; default: host name and port
-	Cluster   string   // nodes of different clusters never mix; default "rlnode"
-	Listen    string   // the cluster port; empty with no Join opens none
-	Advertise string   // the address that peers use; default: from Listen
-	Join      []string // seeds, as host:port; may include this node
-	Zone      string
-	Replicas  int // copies of each bucket, the owner's included; default 2
+	Name       string   // unique in the cluster; default: host name and port
+	Cluster    string   // nodes of different clusters never mix; default "rlnode"
+	Listen     string   // the cluster port; empty with no Join opens none
+	Advertise  string   // the address that peers use; default: from Listen
+	Join       []string // seeds, as host:port; may include this node
+	Zone       string
+	ClientAddr string // where ServeClients' server listens, so that clients find every node; a wildcard host means Advertise's
+	Replicas   int    // copies of each bucket, the owner's included; default 2
 
 	Secrets  []string // cluster secrets: the first is used, all are accepted
 	Insecure bool     // allow a port off loopback with no secret
@@ -45,6 +46,9 @@ func Start(ctx context.Context, cfg Config) (*Node, error) { panic("unwritten") 
 
 // Close hands the node's keys over and stops it.
 func (n *Node) Close() error { panic("unwritten") }
+
+// Drain hands the node's keys over. The node answers until Close.
+func (n *Node) Drain(ctx context.Context) error { panic("unwritten") }
 
 // Name returns the node's name.
 func (n *Node) Name() string { panic("unwritten") }

@@ -131,10 +131,17 @@ func (r *Reader) Fixed() uint64 {
 }
 
 // Bytes reads a byte string. The result aliases the buffer.
-func (r *Reader) Bytes() []byte {
-	n := r.Count()
-	r.pos += n
-	return r.buf[r.pos-n : r.pos : r.pos]
+func (r *Reader) Bytes() []byte { return r.Next(r.Uint()) }
+
+// Next reads n bytes. The result aliases the buffer.
+func (r *Reader) Next(n uint64) []byte {
+	if n > uint64(r.Len()) {
+		r.Fail()
+		return nil
+	}
+	start := r.pos
+	r.pos += int(n)
+	return r.buf[start:r.pos:r.pos]
 }
 
 // Text reads a byte string into a string of its own.

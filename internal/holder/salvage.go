@@ -1,0 +1,183 @@
+package holder
+
+import (
+	"slices"
+	"time"
+
+	"github.com/rlnode/rlnode/internal/ledger"
+	"github.com/rlnode/rlnode/internal/link"
+	"github.com/rlnode/rlnode/internal/queue"
+	"github.com/rlnode/rlnode/internal/roster"
+	"github.com/rlnode/rlnode/internal/wire"
+)
+
+const (
+	restoreWindow   = 1024 // pieces in flight
+	restoreBytes    = 1 << 20
+	restorePatience = time.Second
+)
+
+// salvage is state that is not part of any chain: read from disk, or kept
+// after an eviction or from another cluster. It is merged into the owners'
+// buckets, unless the cluster cannot have lost it.
+type salvage struct {
+	pieces []piece
+	// from is the roster under which the pieces were last kept up to date; its
+	// Cluster is 0 if that is unknown, or differs between them.
+	from    link.Stamp
+	pending bool // there is something to merge, or to delete from disk
+	count   uint64
+}
+
+type piece struct {
+	id        uint64
+	partition int
+	records   []byte
+	at        ledger.Instant // when records were written
+	due       ledger.Instant // when to send it again
+}
+
+func (s *salvage) open(from link.Stamp) {
+	if s.pending && s.from != from {
+		from = link.Stamp{}
+	}
+	s.from, s.pending = from, true
+}
+
+func (s *salvage) add(partition int, records []byte, at ledger.Instant) {
+	for len(records) > 0 {
+		var head []byte
+		head, records = ledger.Cut(records, chunkBytes)
+		s.count++
+		s.pieces = append(s.pieces, piece{id: s.count, partition: partition, records: head, at: at})
+	}
+}
+
+// Recover adds records from disk, written at the instant at under the roster from.
+func (h *Holder) Recover(from link.Stamp, partition int, records []byte, at ledger.Instant) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.salvage.open(from)
+	h.salvage.add(partition, records, at)
+}
+
+// Abandon turns every copy into salvage, because the node has been evicted or
+// is going over to another cluster.
+func (h *Holder) Abandon(now ledger.Instant) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.view == nil {
+		return
+	}
+	if h.Journal != nil {
+		h.Journal.Rotate()
+	}
+	h.salvage.open(link.Stamp{Cluster: h.view.Cluster, Number: h.view.Number})
+	for i := range h.parts {
+		p := &h.parts[i]
+		p.mu.Lock()
+		h.salvage.add(i, p.buckets.Snapshot(nil, now), now)
+		h.drop(p, now)
+		p.queues.Drop(func(queue.Ticket) bool { return true })
+		p.owner, p.owned, p.alone = 0, false, false
+		p.mu.Unlock()
+	}
+	h.incomplete.Store(0)
+	h.view, h.fills.sources = nil, nil
+}
+
+// Salvaging reports whether the node has saved state that is not yet merged.
+func (h *Holder) Salvaging() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.salvage.pending
+}
+
+func (s *salvage) send(h *Holder, now ledger.Instant) {
+	v := h.view
+	if !s.pending || v == nil || !h.member {
+		return
+	}
+	if v.Find(h.self).State == roster.Joining {
+		return
+	}
+	// Merging a stale copy would undo the refunds and resets made since.
+	if s.from.Cluster == v.Cluster && s.from.Number >= v.LostAt {
+		s.pieces = nil
+	}
+	if len(s.pieces) == 0 {
+		*s = salvage{count: s.count}
+		if h.Journal != nil {
+			h.Journal.DropEarlier()
+		}
+		h.Alarm(now)
+		return
+	}
+	bytes := 0
+	for i := 0; i < min(len(s.pieces), restoreWindow) && bytes < restoreBytes; i++ {
+		c := &s.pieces[i]
+		bytes += len(c.records)
+		if now < c.due {
+			continue
+		}
+		if w, ok := v.peers[v.Chain(c.partition)[0]].Item(link.Restore); ok {
+			c.due = now.Add(restorePatience)
+			w.B = wire.Uint(wire.Uint(wire.Uint(w.B, c.id), uint64(c.partition)), uint64(max(now-c.at, 0)))
+			w.B = wire.Bytes(w.B, c.records)
+			w.Send()
+		}
+	}
+}
+
+// ReceiveRestore merges the saved state of a Restore item, and replicates it.
+func (h *Holder) ReceiveRestore(from roster.ID, in *wire.Reader, now ledger.Instant) error {
+	c := change{ticket: queue.Ticket{Asker: from, Call: in.Uint()}, durable: true, restore: true}
+	c.outcome.Status = ledger.Granted
+	p, age, records := &h.parts[in.Below(len(h.parts))], in.Uint(), in.Bytes()
+	if in.Err() != nil || age > uint64(link.MaxFor) {
+		return wire.ErrMalformed
+	}
+	// Brought up to now, the records need no age of their own further down.
+	var saved ledger.Partition
+	saved.Init(h.Book)
+	defer saved.Clear()
+	if err := saved.Merge(records, now-ledger.Instant(age)); err != nil {
+		return err
+	}
+	records = saved.Snapshot(nil, now)
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.owned {
+		return nil
+	}
+	if err := h.store(p, p.last, records, true, now); err != nil {
+		return err
+	}
+	switch {
+	case !p.alone:
+		if w, ok := h.beginCopy(p, &c); ok {
+			w.B = append(w.B, records...)
+			endCopy(&w, &c)
+		}
+	case h.Journal != nil:
+		h.disk.await(h, &c)
+	default:
+		h.conclude(&c)
+	}
+	return nil
+}
+
+// ReceiveRestored forgets a piece of salvage that every holder now has.
+func (h *Holder) ReceiveRestored(id uint64, now ledger.Instant) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	s := &h.salvage
+	window := s.pieces[:min(len(s.pieces), restoreWindow)]
+	if i := slices.IndexFunc(window, func(c piece) bool { return c.id == id }); i >= 0 {
+		s.pieces[i] = s.pieces[0]
+		s.pieces[0] = piece{}
+		s.pieces = s.pieces[1:]
+		h.Alarm(now)
+	}
+}

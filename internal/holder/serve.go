@@ -1,0 +1,92 @@
+package holder
+
+import (
+	"github.com/rlnode/rlnode/internal/ledger"
+	"github.com/rlnode/rlnode/internal/link"
+	"github.com/rlnode/rlnode/internal/queue"
+	"github.com/rlnode/rlnode/internal/roster"
+)
+
+// Alone decides op on the spot if no other holder or disk need hear of it
+// first, and reports whether it did. It is the whole path on a single node.
+func (h *Holder) Alone(hash uint64, op *ledger.Op, now ledger.Instant, res *ledger.Result) bool {
+	p := &h.parts[roster.PartitionOf(hash, len(h.parts))]
+	p.mu.Lock()
+	if !p.alone || op.Spec.Rule.Durable || !h.serving.Load() {
+		p.mu.Unlock()
+		return false
+	}
+	h.apply(p, op, queue.Ticket{}, now, res)
+	if res.Changed && h.Journal != nil {
+		h.disk.record(h, p, op, now)
+	}
+	p.mu.Unlock()
+	return res.Status != ledger.Contended
+}
+
+// Serve decides op as the owner of its key. It reports whether out is the
+// answer, for the caller to deliver; if not, the last holder will answer t.
+func (h *Holder) Serve(hash uint64, op *ledger.Op, t queue.Ticket, now ledger.Instant, out *link.Outcome) bool {
+	p := &h.parts[roster.PartitionOf(hash, len(h.parts))]
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if out.Fault = h.obstacle(p, op.Spec.Rule.Durable); out.Fault != 0 {
+		out.Result = ledger.Result{}
+		return true
+	}
+	h.apply(p, op, t, now, &out.Result)
+	return !out.Changed || h.replicate(p, op, t, now, out)
+}
+
+// obstacle says why p cannot take a charge now. Finding out first keeps a
+// check that is asked again from being charged twice.
+func (h *Holder) obstacle(p *partition, durable bool) link.Fault {
+	if !p.owned || !h.serving.Load() {
+		return link.Again
+	}
+	if !p.alone && p.view.peers[p.chain[1]].Route() == nil {
+		return link.Again
+	}
+	if durable && !p.view.Members[p.chain[len(p.chain)-1]].Disk {
+		return link.NoDisk
+	}
+	return 0
+}
+
+func (h *Holder) apply(p *partition, op *ledger.Op, t queue.Ticket, now ledger.Instant, res *ledger.Result) {
+	p.queues.Apply(&p.buckets, op, t, now, res)
+	if res.Recall {
+		h.recall(p, op)
+	}
+	if p.queues.Len() > 0 {
+		h.schedule(p)
+	}
+}
+
+func (h *Holder) recall(p *partition, op *ledger.Op) {
+	hash := roster.Hash(op.Spec.Seed, op.Key)
+	var room [8]uint64
+	for _, id := range p.buckets.LeaseHolders(room[:0], op.Spec, op.Key) {
+		h.Links.Find(id).SendNumber(link.Recall, hash)
+	}
+}
+
+// replicate starts the bucket's new state down the chain. It reports whether
+// there was nobody to wait for.
+func (h *Holder) replicate(p *partition, op *ledger.Op, t queue.Ticket, now ledger.Instant, out *link.Outcome) bool {
+	if h.Journal != nil {
+		h.disk.record(h, p, op, now)
+	}
+	c := change{ticket: t, durable: op.Spec.Rule.Durable, outcome: *out}
+	if p.alone {
+		if c.durable {
+			h.disk.await(h, &c)
+		}
+		return !c.durable
+	}
+	if w, ok := h.beginCopy(p, &c); ok {
+		w.B = p.buckets.AppendRecord(w.B, op.Spec, op.Key, now)
+		endCopy(&w, &c)
+	}
+	return false
+}

@@ -1,0 +1,92 @@
+package holder
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rlnode/rlnode/internal/ledger"
+	"github.com/rlnode/rlnode/internal/link"
+	"github.com/rlnode/rlnode/internal/queue"
+	"github.com/rlnode/rlnode/internal/roster"
+)
+
+// blockedRecheck is how soon waiters are looked at again while their
+// partition cannot replicate.
+const blockedRecheck = 10 * time.Millisecond
+
+// waiting lists the partitions that have waiters.
+type waiting struct {
+	mu    sync.Mutex
+	parts []*partition
+	spare []*partition // Tick's copy of parts
+}
+
+func (w *waiting) list(into []*partition) []*partition {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return append(into[:0], w.parts...)
+}
+
+// schedule arranges the next look at p's waiters. The caller holds p.mu.
+func (h *Holder) schedule(p *partition) {
+	if wanted := p.queues.Len() > 0; wanted != p.listed {
+		p.listed = wanted
+		h.waiting.mu.Lock()
+		if wanted {
+			h.waiting.parts = append(h.waiting.parts, p)
+		} else {
+			h.waiting.parts = slices.DeleteFunc(h.waiting.parts, func(q *partition) bool { return q == p })
+		}
+		h.waiting.mu.Unlock()
+	}
+	next := p.queues.Next()
+	if p.due.Swap(int64(next)) != int64(next) && next != 0 {
+		h.Alarm(next)
+	}
+}
+
+func (h *Holder) grantWaiters(now ledger.Instant) {
+	h.waiting.spare = h.waiting.list(h.waiting.spare)
+	for _, p := range h.waiting.spare {
+		if due := ledger.Instant(p.due.Load()); due > now {
+			h.Alarm(due)
+			continue
+		}
+		p.mu.Lock()
+		p.due.Store(0)
+		if p.queues.Len() > 0 && h.obstacle(p, false) != 0 {
+			h.Alarm(now.Add(blockedRecheck))
+		} else {
+			h.grant(p, now)
+		}
+		p.mu.Unlock()
+	}
+}
+
+func (h *Holder) grant(p *partition, now ledger.Instant) {
+	p.queues.Grant(&p.buckets, now, func(op *ledger.Op, t queue.Ticket, res *ledger.Result) {
+		out := link.Outcome{Result: *res}
+		if res.Recall {
+			h.recall(p, op)
+		}
+		if out.Changed && op.Spec.Rule.Durable && h.obstacle(p, true) == link.NoDisk {
+			out = link.Outcome{Fault: link.NoDisk}
+		}
+		if !out.Changed || h.replicate(p, op, t, now, &out) {
+			h.Links.Find(t.Asker).SendAnswer(t.Call, &out)
+		}
+	})
+	h.schedule(p)
+}
+
+// DropWaiters forgets the waiters of an asker that cannot be answered. If it
+// comes back, it brings them again.
+func (h *Holder) DropWaiters(asker roster.ID) {
+	for _, p := range h.waiting.list(nil) {
+		p.mu.Lock()
+		p.queues.Drop(func(t queue.Ticket) bool { return t.Asker == asker })
+		h.schedule(p)
+		p.mu.Unlock()
+	}
+}

@@ -1,0 +1,158 @@
+package link
+
+import (
+	"encoding/binary"
+	"sync"
+
+	"github.com/rlnode/rlnode/internal/roster"
+	"github.com/rlnode/rlnode/internal/wire"
+)
+
+const (
+	// maxQueued bounds what a stalled stream may hold. Past it messages are
+	// dropped, which their senders treat like any other loss.
+	maxQueued = 4 << 20
+	// maxIdleBuffer is the most memory that an emptied queue keeps.
+	maxIdleBuffer = 1 << 20
+)
+
+// Conn is the sending side of one stream.
+//
+// A frame is a Stamp, the length of its control messages, those messages, and
+// then items. A control message is its length in four bytes, its kind and its
+// body. Control messages are acted on at once; items wait until the receiver
+// has the stamp's roster.
+type Conn struct {
+	Peer *Peer
+
+	table *Table
+	admin bool
+	wake  func()
+
+	mu      sync.Mutex
+	closed  bool
+	control []byte
+	items   []byte
+}
+
+// Take returns everything queued as one frame, built in spare, or nil.
+func (c *Conn) Take(spare []byte) []byte {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.queued() == 0 {
+		return nil
+	}
+	frame := append(wire.Bytes(c.appendStamp(spare[:0]), c.control), c.items...)
+	c.control, c.items = emptied(c.control), emptied(c.items)
+	return frame
+}
+
+func emptied(b []byte) []byte {
+	if cap(b) > maxIdleBuffer {
+		return nil
+	}
+	return b[:0]
+}
+
+func (c *Conn) queued() int { return len(c.control) + len(c.items) }
+
+func (c *Conn) appendStamp(b []byte) []byte {
+	s := c.table.stamp.Load()
+	return wire.Uint(wire.Fixed(b, s.Cluster), s.Number)
+}
+
+func (c *Conn) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed, c.control, c.items = true, nil, nil
+}
+
+func (c *Conn) discard() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.control, c.items = nil, nil
+}
+
+// Writer is a message being written straight into a stream's queue, whose
+// lock it holds: append to B, then call Send.
+type Writer struct {
+	B []byte
+
+	conn  *Conn
+	start int // of the control message that B ends in, or -1 for a plain item
+	first bool
+}
+
+// begin locks the queue and starts a control message, if control is set.
+func (c *Conn) begin(control bool) (Writer, bool) {
+	c.mu.Lock()
+	n := c.queued()
+	if c.closed || n > maxQueued {
+		c.mu.Unlock()
+		return Writer{}, false
+	}
+	if control {
+		return Writer{B: append(c.control, 0, 0, 0, 0), conn: c, start: len(c.control), first: n == 0}, true
+	}
+	return Writer{B: c.items, conn: c, start: -1, first: n == 0}, true
+}
+
+// beginRelay starts an envelope; the frame that it carries follows.
+func (c *Conn) beginRelay(from, to roster.ID, admin bool) (Writer, bool) {
+	w, ok := c.begin(true)
+	if ok {
+		w.B = wire.Flags(wire.Fixed(wire.Fixed(append(w.B, byte(relay)), from), to), admin)
+	}
+	return w, ok
+}
+
+// Send queues the message and unlocks the queue.
+func (w *Writer) Send() {
+	c := w.conn
+	if w.start < 0 {
+		c.items = w.B
+	} else {
+		binary.LittleEndian.PutUint32(w.B[w.start:], uint32(len(w.B)-w.start-4))
+		c.control = w.B
+	}
+	c.mu.Unlock()
+	if w.first {
+		c.wake()
+	}
+}
+
+// Item starts an item on the peer's route. It reports false if there is no
+// route, or no room.
+func (p *Peer) Item(kind Item) (w Writer, ok bool) {
+	c := p.Route()
+	switch {
+	case c == nil:
+	case c.Peer == p:
+		w, ok = c.begin(false)
+	default:
+		if w, ok = c.beginRelay(c.table.self, p.ID, false); ok {
+			w.B = wire.Uint(c.appendStamp(w.B), 0)
+		}
+	}
+	if ok {
+		w.B = append(w.B, byte(kind))
+	}
+	return w, ok
+}
+
+// Send queues a control message for to, which is the stream's peer or is
+// reached through it.
+func (c *Conn) Send(to roster.ID, kind Control, body []byte) {
+	var w Writer
+	var ok bool
+	if to == c.Peer.ID {
+		w, ok = c.begin(true)
+	} else if w, ok = c.beginRelay(c.table.self, to, false); ok {
+		w.B = wire.Uint(c.appendStamp(w.B), uint64(5+len(body)))
+		w.B = binary.LittleEndian.AppendUint32(w.B, uint32(1+len(body)))
+	}
+	if ok {
+		w.B = append(append(w.B, byte(kind)), body...)
+		w.Send()
+	}
+}

@@ -221,11 +221,11 @@ func (g *Gossip) SetKeys(keys [][]byte) error {
 // not called after it returns. It leaves the port open, and is safe to call twice.
 func (g *Gossip) Close() error {
 	g.once.Do(func() {
+		g.log.close() // the failures that closing causes are no news
 		g.cancel()
 		g.leave()
 		_ = g.list.Shutdown() // always nil; it closes the connections that workers wait on
 		g.workers.Wait()
-		g.log.close()
 	})
 	return nil
 }

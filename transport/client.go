@@ -75,8 +75,7 @@ func (c clientService) Stream(s framepb.Client_StreamServer) error {
 //
 // The connection is plaintext unless opts give it credentials.
 func DialClient(ctx context.Context, addr string, self Hello, e Endpoint, opts ...grpc.DialOption) error {
-	defaults := append(dialOptions(), grpc.WithTransportCredentials(insecure.NewCredentials()))
-	conn, err := grpc.NewClient("passthrough:///"+addr, append(defaults, opts...)...)
+	conn, err := grpc.NewClient("passthrough:///"+addr, append(clientDefaults(), opts...)...)
 	if err != nil {
 		return err
 	}
@@ -89,6 +88,10 @@ func DialClient(ctx context.Context, addr string, self Hello, e Endpoint, opts .
 		return status.Errorf(codes.Unavailable, "%s closed the stream", addr)
 	}
 	return err
+}
+
+func clientDefaults() []grpc.DialOption {
+	return append(dialOptions(), grpc.WithTransportCredentials(insecure.NewCredentials()))
 }
 
 func runClient(ctx context.Context, conn *grpc.ClientConn, self greeting, e Endpoint) error {

@@ -93,11 +93,12 @@ func (m *Mesh) Want(peers map[uint64]string) {
 		return
 	}
 	for id, p := range m.peers {
-		if p.watch != nil && peers[id] != p.watch.addr {
+		addr, wanted := peers[id]
+		if p.watch != nil && (!wanted || addr != p.watch.addr) {
 			p.watch.stop()
 			p.watch = nil
 		}
-		if _, wanted := peers[id]; !wanted && p.session == nil && time.Since(p.lost) > forgetAfter {
+		if !wanted && p.session == nil && time.Since(p.lost) > forgetAfter {
 			delete(m.peers, id)
 		}
 	}

@@ -111,9 +111,10 @@ func (p *pump) send(s messages, link Link) error {
 			return nil
 		case finishing:
 			return s.SendMsg(frame)
-		default:
+		}
+		if !finishing {
 			<-p.woken
-			// Let the goroutines that are ready to run add to this frame.
+			// Let the goroutines that are ready to run add to the next frame.
 			runtime.Gosched()
 		}
 	}

@@ -48,7 +48,8 @@ type Endpoint interface {
 type Link interface {
 	// Take returns everything queued as one frame, or nothing. spare is nil or
 	// an earlier frame's buffer, emptied, and now belongs to the link again.
-	// Take is called again after each frame, so a link may hold some back.
+	// Take is called after Open and after each wake: a link that holds some of
+	// its queue back must call wake again.
 	Take(spare []byte) []byte
 	// Receive is given each frame, in order, and must not keep it. An error ends the stream.
 	Receive(frame []byte) error

@@ -1,0 +1,37 @@
+package policy
+
+import "github.com/rlnode/rlnode/bucket"
+
+// Limit is one limit of the limits file. Its tiers' and keys' rules are
+// complete: whatever they inherit is already in them.
+type Limit struct {
+	Rule        bucket.Rule
+	Tiers, Keys map[string]bucket.Rule
+}
+
+// Set is a limits file: its limits by name.
+type Set map[string]Limit
+
+// Inherit returns rule with the options that it leaves unset taken from
+// parent. A rate, burst or alignment is never among them.
+func Inherit(rule bucket.Rule, parent *bucket.Rule) bucket.Rule {
+	rule.HashKeys = rule.HashKeys || parent.HashKeys
+	if rule.Algorithm == bucket.Unlimited {
+		return rule // it keeps no state and never refuses, so the rest mean nothing
+	}
+	rule.Durable = rule.Durable || parent.Durable
+	rule.Shadow = rule.Shadow || parent.Shadow
+	if rule.OnUnavailable == bucket.FallbackDeny {
+		rule.OnUnavailable = parent.OnUnavailable
+	}
+	if rule.MaxQueue == 0 {
+		rule.MaxQueue = parent.MaxQueue
+	}
+	if len(rule.Classes) == 0 {
+		rule.Classes = parent.Classes
+	}
+	if rule.Location == nil && rule.Align >= bucket.AlignDay {
+		rule.Location = parent.Location
+	}
+	return rule
+}

@@ -1,0 +1,168 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/ledger"
+)
+
+// Resolve validates req and returns the spec that applies to it, and the key
+// of its bucket, which is a hash if the rule hashes keys. The rule is the first
+// of: the key's override, the key's in the file, the tier's, and the limit's or
+// the call's. Scale and throttles are applied to it. Errors are *bucket.FieldError.
+//
+// Equal requests get the same pointer until something changes. For a rule that
+// it has seen, Resolve takes no lock, and allocates only a hashed key.
+func (p *Policy) Resolve(req *bucket.Request) (spec *ledger.Spec, key string, err error) {
+	if len(req.Key) > bucket.MaxKeyBytes || uint64(req.Cost) > bucket.MaxCost || len(req.Tier) > bucket.MaxNameBytes {
+		return nil, "", outOfBounds(req.Key, req.Tier, req.Cost)
+	}
+	l := p.file.Load().limits[req.Limit]
+	var own *ledger.Spec
+	switch {
+	case l != nil && req.Rule.IsZero():
+		own, spec = l.own, l.choose(l.keys, req.Key, req.Tier)
+	case l != nil:
+		return nil, "", bucket.Invalid("rule", "the limits file defines %q, so a call cannot give it a rule", l.own.Name)
+	case req.Rule.IsZero():
+		return nil, "", unknownLimit(req.Limit)
+	default:
+		if own, err = p.cache.get(req.Limit, &req.Rule, 1); err != nil {
+			return nil, "", err
+		}
+		spec = own
+	}
+	switch t := p.tunings.get(req.Limit); {
+	case t != nil:
+		if spec, key, err = p.resolveTuned(t, own, spec, req.Key); err != nil {
+			return nil, "", err
+		}
+	case spec.Rule.HashKeys:
+		key = hashKey(spec.Name, req.Key)
+	default:
+		key = req.Key
+	}
+	if req.Class != "" {
+		if err := checkClass(req.Class, own, spec); err != nil {
+			return nil, "", err
+		}
+	}
+	return spec, key, nil
+}
+
+func (p *Policy) resolveTuned(t *tuning, own, spec *ledger.Spec, key string) (*ledger.Spec, string, error) {
+	hash := ""
+	override := t.byKey.get(key)
+	if override == nil && t.concealed.Load() > 0 {
+		hash = hashKey(own.Name, key)
+		override = t.byHash.get(hash)
+	}
+	if spec.Rule.HashKeys || override != nil && override.Rule.HashKeys {
+		if hash == "" {
+			hash = hashKey(own.Name, key)
+		}
+		key = hash
+	}
+	spec, err := p.applyTuning(t, own, spec, override, key)
+	return spec, key, err
+}
+
+// applyTuning returns spec, or the override if there is one, scaled for the resolved key.
+func (p *Policy) applyTuning(t *tuning, own, spec, override *ledger.Spec, key string) (*ledger.Spec, error) {
+	throttle := t.throttle.load()
+	if f := t.keyThrottles.get(key); f != 0 {
+		throttle = min(throttle, f)
+	}
+	factor := t.scale.load() * throttle
+	switch {
+	case override != nil:
+		// Inheriting here, and not when it is set, lets an override follow the file.
+		rule := Inherit(override.Rule, &own.Rule)
+		rule.HashKeys = override.Rule.HashKeys || spec.Rule.HashKeys
+		return p.cache.get(own.Name, &rule, factor)
+	case factor != 1:
+		return p.cache.get(own.Name, &spec.Rule, factor)
+	}
+	return spec, nil
+}
+
+// Vet returns the spec to use for a check that a client resolved to spec and
+// key: this process's own resolution if its file defines the limit, else spec.
+func (p *Policy) Vet(spec *ledger.Spec, key, tier string) (*ledger.Spec, error) {
+	if len(key) > bucket.MaxKeyBytes || len(tier) > bucket.MaxNameBytes {
+		return nil, outOfBounds(key, tier, 0)
+	}
+	l := p.file.Load().limits[spec.Name]
+	if l == nil {
+		return spec, nil
+	}
+	keys := l.keys
+	if spec.Rule.HashKeys {
+		keys = l.hashes
+	}
+	chosen := l.choose(keys, key, tier)
+	t := p.tunings.get(spec.Name)
+	if t == nil {
+		return chosen, nil
+	}
+	overrides := &t.byKey
+	if spec.Rule.HashKeys {
+		overrides = &t.byHash
+	}
+	override := overrides.get(key)
+	if override == nil && !spec.Rule.HashKeys && t.concealed.Load() > 0 {
+		override = t.byHash.get(hashKey(spec.Name, key))
+	}
+	return p.applyTuning(t, l.own, chosen, override, key)
+}
+
+// checkClass also accepts a class of the limit where the key's rule has no
+// classes, since the caller cannot know that a key is, say, unlimited.
+func checkClass(class string, own, spec *ledger.Spec) error {
+	classes := spec.Rule.Classes
+	if len(classes) == 0 {
+		classes = own.Rule.Classes
+	}
+	if slices.ContainsFunc(classes, func(c bucket.Class) bool { return c.Name == class }) {
+		return nil
+	}
+	if len(classes) == 0 {
+		return bucket.Invalid("class", "limit %q has no classes", own.Name)
+	}
+	names := make([]string, len(classes))
+	for i, c := range classes {
+		names[i] = c.Name
+	}
+	return bucket.Invalid("class", "unknown class %.64q; limit %q has %q", strings.Clone(class), own.Name, names)
+}
+
+func outOfBounds(key, tier string, cost int64) error {
+	switch {
+	case len(key) > bucket.MaxKeyBytes:
+		return bucket.Invalid("key", "must be at most %d bytes long, not %d", bucket.MaxKeyBytes, len(key))
+	case len(tier) > bucket.MaxNameBytes:
+		return bucket.Invalid("tier", "must be at most %d bytes long, not %d", bucket.MaxNameBytes, len(tier))
+	case cost < 0 || cost > bucket.MaxCost:
+		return bucket.Invalid("cost", "must be from 0 to %d, not %d", int64(bucket.MaxCost), cost)
+	}
+	return nil
+}
+
+func checkLimitName(name string) error {
+	switch {
+	case name == "":
+		return bucket.Invalid("limit", "is missing")
+	case len(name) > bucket.MaxNameBytes:
+		return bucket.Invalid("limit", "must be at most %d bytes long, not %d", bucket.MaxNameBytes, len(name))
+	}
+	return nil
+}
+
+func unknownLimit(name string) error {
+	if err := checkLimitName(name); err != nil {
+		return err
+	}
+	return bucket.Invalid("limit", "unknown limit %q: define it in the limits file, or give a rule with the call", strings.Clone(name))
+}

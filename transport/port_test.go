@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"errors"
 	"io"
 	"net"
 	"net/netip"
@@ -37,7 +38,7 @@ func TestPortSortsConnectionsPastSlowOnes(t *testing.T) {
 	}
 	p.Close()
 	_ = slow.SetReadDeadline(time.Now().Add(30 * time.Second))
-	if _, err := slow.Read(make([]byte, 1)); err != io.EOF {
+	if _, err := slow.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 		t.Errorf("a connection outlived the port: %v", err)
 	}
 }

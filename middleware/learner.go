@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"maps"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
@@ -145,9 +146,9 @@ func (s *lesson) inferConfigured(inForce bucket.Rule) {
 	// Scaling rounds, so a rule that explains what is in force is left alone.
 	if s.configured.IsZero() || math.Abs(rateOf(s.configured.Scaled(s.factor))/rateOf(inForce)-1) > tolerance {
 		s.configured = inForce.Scaled(1 / s.factor)
-		if s.factor == 1 || s.period == 0 {
-			s.period = inForce.Period
-		}
+	}
+	if s.factor == 1 || inForce.Period < s.period {
+		s.period = inForce.Period
 	}
 }
 
@@ -170,16 +171,20 @@ func (s *lesson) providerRate(quotas []provider.Quota) float64 {
 // the budget too little rather than too much.
 func (s *lesson) guessWindow(q provider.Quota) time.Duration {
 	if q.Reset == provider.Unknown {
-		return s.period
+		// A period that scaling has stretched says nothing about the provider's.
+		if slices.Contains([]time.Duration{time.Second, time.Minute, time.Hour, 24 * time.Hour}, s.period) {
+			return s.period
+		}
+		return provider.Unknown
 	}
 	if q.Limit != s.limit {
 		s.limit, s.longest = q.Limit, 0
 	}
 	s.longest = max(s.longest, q.Reset)
-	if (s.longest - s.period).Abs() <= resetSlack {
+	if s.period-time.Second < s.longest && s.longest <= s.period+resetSlack {
 		return s.period
 	}
-	return s.longest - resetSlack
+	return max(s.longest-resetSlack, time.Second)
 }
 
 func rateOf(r bucket.Rule) float64 { return perSecond(r.Amount, r.Period) }

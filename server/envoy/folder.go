@@ -1,15 +1,17 @@
 package envoy
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
+
+	"github.com/rlnode/rlnode/internal/limits"
 )
+
+const watchEvery = 500 * time.Millisecond
 
 // Validate returns the first thing that is wrong with the files in dir, naming
 // the file and the line.
@@ -33,21 +35,13 @@ func (s *Service) Reload() error {
 // Watch reloads whenever the folder's files change, and logs the outcome,
 // until ctx ends.
 func (s *Service) Watch(ctx context.Context) {
-	var last []source
-	for {
-		select {
-		case <-ctx.Done():
+	limits.Watch(ctx, s.dir, watchEvery, func() {
+		if err := s.Reload(); err != nil {
+			s.log.Error("Envoy rules not reloaded; the old ones stay", "error", err)
 			return
-		case <-time.After(time.Second):
 		}
-		now, _ := readFolder(s.dir)
-		if !slices.EqualFunc(now, last, func(a, b source) bool { return a.path == b.path && bytes.Equal(a.data, b.data) }) {
-			last = now
-			if err := s.Reload(); err != nil {
-				s.log.Error("Envoy rules not reloaded; the old ones stay", "error", err)
-			}
-		}
-	}
+		s.log.Info("Envoy rules loaded", "dir", s.dir)
+	})
 }
 
 type source struct {

@@ -28,7 +28,7 @@ const maxBody = 1 << 20
 
 // Service is the rate limit service. It is safe for concurrent use.
 type Service struct {
-	limiter eachLimiter
+	limiter bucket.Limiter
 	dir     string
 	log     *slog.Logger
 
@@ -36,17 +36,12 @@ type Service struct {
 	domains   atomic.Pointer[map[string]*branch]
 }
 
-type eachLimiter interface {
-	bucket.Limiter
-	CheckEach(ctx context.Context, reqs []bucket.Request) ([]bucket.Decision, error)
-}
-
 // New loads the .yaml and .yml files in dir. A nil log means [slog.Default].
 func New(l bucket.Limiter, dir string, log *slog.Logger) (*Service, error) {
 	if log == nil {
 		log = slog.Default()
 	}
-	s := &Service{limiter: l.(eachLimiter), dir: dir, log: log}
+	s := &Service{limiter: l, dir: dir, log: log}
 	if err := s.Reload(); err != nil {
 		return nil, err
 	}

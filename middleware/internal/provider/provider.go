@@ -61,8 +61,8 @@ func (r *Report) Backoff() time.Duration {
 	switch {
 	case spent != Unknown:
 		return max(spent, time.Second)
-	case soonest != Unknown:
-		return max(soonest, time.Second)
+	case soonest != Unknown: // perhaps refused by a limit that the headers do not show
+		return min(max(soonest, time.Second), time.Minute)
 	}
 	return time.Minute
 }

@@ -73,8 +73,11 @@ func parseFile(data []byte) (*file, error) {
 	dec := yaml.NewDecoder(bytes.NewReader(data))
 	dec.KnownFields(true)
 	var f file
-	if err := dec.Decode(&f); err != nil && !errors.Is(err, io.EOF) {
+	switch err := dec.Decode(&f); {
+	case errors.As(err, new(*yaml.TypeError)):
 		return nil, err
+	case err != nil && !errors.Is(err, io.EOF):
+		return nil, fmt.Errorf("%w (look for a tab, a non-breaking space, a pasted ``` or a * without quotes)", err)
 	}
 	if f.Domain.s == "" {
 		return nil, errors.New("domain: is missing or empty")

@@ -106,6 +106,7 @@ type LimitsResponse struct {
 type Limit struct {
 	Name      string            `json:"name"`
 	Meaning   string            `json:"meaning"`
+	InFile    bool              `json:"in_file"` // false if its rule comes with each call
 	Tiers     map[string]string `json:"tiers,omitempty"`
 	Keys      map[string]string `json:"keys,omitempty"`      // from the file
 	Overrides map[string]string `json:"overrides,omitempty"` // set at run time

@@ -1,33 +1,229 @@
-// Package server gives a node its public faces.
+// Package server gives a node its public faces: the HTTP and gRPC APIs,
+// forward-auth for reverse proxies, Envoy's and Gubernator's protocols,
+// Prometheus metrics and the status page.
+//
+// A server binds before its node starts, so that a bad address or credential
+// is reported early and health checks are answered while the node joins:
+//
+//	s, err := server.Listen(server.Config{HTTP: "127.0.0.1:7421"})
+//	n, err := node.Start(ctx, node.Config{})
+//	s.Serve(n)
+//	defer s.Shutdown(ctx)
 package server
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/metrics"
 	"github.com/rlnode/rlnode/node"
+	"github.com/rlnode/rlnode/server/envoy"
+	"github.com/rlnode/rlnode/server/gubernator"
+)
+
+var (
+	errStarting = fmt.Errorf("%w: the node is starting", bucket.ErrUnavailable)
+	errStopping = fmt.Errorf("%w: the node is shutting down", bucket.ErrUnavailable)
 )
 
 // Server is a node's HTTP and gRPC listeners.
-type Server struct{}
+type Server struct {
+	log     *slog.Logger
+	version string
+	bounds  Bounds
+	trust   *trust
+	load    load
+	rules   ruleCache
 
-// Listen validates cfg and binds. Until Serve, /healthz answers 200 and every call 503.
-func Listen(cfg Config) (*Server, error) { panic("unwritten") }
+	// Serve sets these three before serving. Every route to them checks serving first.
+	node    *node.Node
+	limiter struct{ bucket.Limiter } // node, for the faces that are built before it exists
+	clients lateService
+	serving atomic.Bool
 
-// Serve starts answering from n, and returns at once.
-func (s *Server) Serve(n *node.Node) { panic("unwritten") }
+	envoy      *envoy.Service // nil when off
+	gubernator *gubernator.Service
+	registry   *prometheus.Registry
+	health     *health.Server
+
+	httpListener, grpcListener net.Listener // nil when off
+	http                       *http.Server
+	grpc                       *grpc.Server
+
+	stopping context.Context // ends when Shutdown begins
+	stop     context.CancelFunc
+	wg       sync.WaitGroup
+}
+
+// Listen validates cfg and binds. Until Serve, /healthz answers 200, and
+// /readyz and every call "unavailable".
+func Listen(cfg Config) (*Server, error) {
+	s := &Server{
+		log:     cmp.Or(cfg.Logger, slog.Default()),
+		version: cfg.Version,
+		bounds:  cfg.Bounds.withDefaults(),
+	}
+	var err error
+	if s.load, err = newLoad(s.bounds); err != nil {
+		return nil, err
+	}
+	if s.trust, err = newTrust(cfg); err != nil {
+		return nil, err
+	}
+	if cfg.EnvoyConfig != "" {
+		if s.envoy, err = envoy.New(&s.limiter, cfg.EnvoyConfig, s.log); err != nil {
+			return nil, err
+		}
+	}
+	if s.httpListener, err = s.bind("http", cfg.HTTP, cfg.Insecure); err != nil {
+		return nil, err
+	}
+	if s.grpcListener, err = s.bind("grpc", cfg.GRPC, cfg.Insecure); err != nil {
+		if s.httpListener != nil {
+			s.httpListener.Close()
+		}
+		return nil, err
+	}
+
+	s.stopping, s.stop = context.WithCancel(context.Background())
+	s.gubernator = gubernator.New(&s.limiter, s.gubernatorHealth, isAdmin)
+	s.registry = s.newRegistry()
+	s.health = health.NewServer()
+	s.publishHealth()
+	if s.httpListener != nil {
+		s.startHTTP()
+	}
+	if s.grpcListener != nil {
+		s.startGRPC()
+	}
+	return s, nil
+}
+
+// bind resolves addr first, so that an unprotected face is never open, even briefly.
+func (s *Server) bind(face, addr string, insecure bool) (net.Listener, error) {
+	if addr == "" {
+		return nil, nil
+	}
+	tcp, err := net.ResolveTCPAddr("tcp", addr)
+	if err != nil {
+		return nil, fmt.Errorf("%s address %q: %w", face, addr, err)
+	}
+	switch {
+	case tcp.IP.IsLoopback():
+	case s.trust.open() && !insecure:
+		return nil, fmt.Errorf("%s address %q is not loopback and callers need no credential: "+
+			"give bearer tokens (--token-file) or a client CA, listen on 127.0.0.1, "+
+			"or pass --insecure to let anyone who can reach it spend and reset limits", face, addr)
+	case s.trust.open():
+		s.log.Warn("anyone who can reach this address is an admin", "face", face, "addr", addr)
+	case !s.trust.hasTLS():
+		s.log.Warn("tokens cross the network unencrypted, as no TLS certificate is set", "face", face, "addr", addr)
+	}
+	l, err := net.ListenTCP("tcp", tcp)
+	if err != nil {
+		return nil, fmt.Errorf("%s address %q: %w", face, addr, err)
+	}
+	return l, nil
+}
+
+// Serve starts answering from n, and returns at once. Call it once.
+func (s *Server) Serve(n *node.Node) {
+	s.node, s.limiter.Limiter = n, n
+	n.ServeClients(&s.clients, isAdmin)
+	s.registry.MustRegister(metrics.Collector(n))
+	s.serving.Store(true)
+
+	s.publishHealth()
+	s.wg.Go(s.followHealth)
+	if s.envoy != nil {
+		s.wg.Go(func() { s.envoy.Watch(s.stopping) })
+	}
+}
 
 // HTTPAddr returns the bound address, or "" if the face is off.
-func (s *Server) HTTPAddr() string { panic("unwritten") }
+func (s *Server) HTTPAddr() string { return addrOf(s.httpListener) }
 
 // GRPCAddr returns the bound address, or "" if the face is off.
-func (s *Server) GRPCAddr() string { panic("unwritten") }
+func (s *Server) GRPCAddr() string { return addrOf(s.grpcListener) }
 
-// SetTokens replaces the bearer tokens. On an error the old ones stay.
-func (s *Server) SetTokens(tokens, adminTokens []string) error { panic("unwritten") }
+func addrOf(l net.Listener) string {
+	if l == nil {
+		return ""
+	}
+	return l.Addr().String()
+}
 
-// Reload reads the TLS and Envoy files again. It does not reload the node's limits.
-func (s *Server) Reload() error { panic("unwritten") }
+// SetTokens replaces the bearer tokens, and ends the streams whose credential
+// no longer grants what it did. It refuses to leave a protected server with no
+// credential at all. On an error the old tokens stay.
+func (s *Server) SetTokens(tokens, adminTokens []string) error {
+	return s.trust.setTokens(tokens, adminTokens)
+}
+
+// Reload reads the TLS and Envoy files again; what is broken keeps its old
+// contents. It does not reload the node's limits.
+func (s *Server) Reload() error {
+	err := s.trust.loadTLS()
+	if s.envoy != nil {
+		err = errors.Join(err, s.envoy.Reload())
+	}
+	return err
+}
 
 // Shutdown ends waiters and streams, lets other calls finish until ctx ends,
-// and closes the listeners. It does not close the node.
-func (s *Server) Shutdown(ctx context.Context) error { panic("unwritten") }
+// and closes the listeners. It does not close the node, and may be called twice.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.stop()
+	s.health.Shutdown()
+
+	var grpcDone sync.WaitGroup
+	if s.grpc != nil {
+		defer context.AfterFunc(ctx, s.grpc.Stop)()
+		grpcDone.Go(s.grpc.GracefulStop)
+	}
+	var err error
+	if s.http != nil {
+		if err = s.http.Shutdown(ctx); err != nil {
+			s.http.Close()
+		}
+	}
+	grpcDone.Wait()
+	s.wg.Wait()
+	return err
+}
+
+// ready returns nil while a load balancer should send calls here.
+func (s *Server) ready() error {
+	switch {
+	case s.stopping.Err() != nil:
+		return errStopping
+	case !s.serving.Load():
+		return errStarting
+	}
+	return s.node.Ready()
+}
+
+func (s *Server) gubernatorHealth() (peers int, addr string, err error) {
+	return len(s.node.Members()), s.GRPCAddr(), s.ready()
+}
+
+// run serves one face in the background.
+func (s *Server) run(face string, serve func() error) {
+	s.wg.Go(func() {
+		if err := serve(); err != nil && s.stopping.Err() == nil {
+			s.log.Error("stopped accepting connections", "face", face, "error", err)
+		}
+	})
+}

@@ -1,0 +1,169 @@
+// Package metrics reports a node to Prometheus. It reads the node's own
+// counters when scraped, so checks pay nothing for it, and it makes no series
+// per key.
+//
+// A standalone node serves these at /metrics. A program that embeds a node
+// registers them itself:
+//
+//	prometheus.MustRegister(metrics.Collector(n))
+package metrics
+
+import (
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/rlnode/rlnode/node"
+)
+
+// Collector returns the metrics of n. Calls count on the node where they were
+// made, so a sum over the nodes is the cluster's. To register several nodes in
+// one registry, label them with [prometheus.WrapRegistererWith].
+func Collector(n *node.Node) prometheus.Collector {
+	desc := func(name, help string, labels ...string) *prometheus.Desc {
+		return prometheus.NewDesc("rlnode_"+name, help, labels, nil)
+	}
+	return &collector{
+		node:     n,
+		checks:   desc("checks_total", "Checks, by limit and result.", "limit", "result"),
+		shadowed: desc("shadowed_total", "Allowed checks that a shadow limit would have refused.", "limit"),
+		degraded: desc("degraded_total", "Checks answered by on_unavailable during an outage.", "limit"),
+		pauses:   desc("pauses_total", "Pauses asked for. The outbound transport asks for one on each provider 429.", "limit"),
+		waiting:  desc("waiting", "Callers waiting now.", "limit"),
+		waits:    desc("waits_total", "Waits that have ended.", "limit"),
+		waitTime: desc("wait_seconds_total", "Time spent in the waits that have ended.", "limit"),
+
+		ready:           desc("ready", "1 while the node can answer and is not leaving."),
+		keys:            desc("keys", "Buckets held."),
+		memory:          desc("memory_bytes", "Memory used by buckets."),
+		maxMemory:       desc("max_memory_bytes", "The cap on memory used by buckets."),
+		roster:          desc("roster", "The number of the roster in force."),
+		members:         desc("members", "Members of the roster, by state.", "state"),
+		unreachable:     desc("members_unreachable", "Members that this node cannot reach."),
+		underReplicated: desc("under_replicated_partitions", "Partitions with fewer complete copies than configured."),
+		lost:            desc("lost_partitions_total", "Partitions restarted because every holder was lost."),
+		diskError:       desc("disk_error", "1 while the data directory cannot be written."),
+		limitsError:     desc("limits_file_error", "1 while the limits file is broken and the old rules apply."),
+		limitsDiffer:    desc("limits_file_differs", "Members whose limits file differs from this node's."),
+	}
+}
+
+// TransportCollector reports the provider 429s that an outbound transport has
+// seen. count is the transport's counter, and provider a name of your choice.
+// It serves programs that use a client and so have no node to collect from.
+func TransportCollector(provider string, count func() int64) prometheus.Collector {
+	return prometheus.NewCounterFunc(prometheus.CounterOpts{
+		Name:        "rlnode_provider_refusals_total",
+		Help:        "Responses in which a provider refused a call as over its limit.",
+		ConstLabels: prometheus.Labels{"provider": label(provider)},
+	}, func() float64 { return float64(count()) })
+}
+
+type collector struct {
+	node *node.Node
+
+	checks, shadowed, degraded, pauses, waiting, waits, waitTime *prometheus.Desc
+
+	ready, keys, memory, maxMemory, roster, members, unreachable *prometheus.Desc
+	underReplicated, lost, diskError, limitsError, limitsDiffer  *prometheus.Desc
+}
+
+func (c *collector) Describe(ch chan<- *prometheus.Desc) {
+	for _, d := range []*prometheus.Desc{
+		c.checks, c.shadowed, c.degraded, c.pauses, c.waiting, c.waits, c.waitTime,
+		c.ready, c.keys, c.memory, c.maxMemory, c.roster, c.members, c.unreachable,
+		c.underReplicated, c.lost, c.diskError, c.limitsError, c.limitsDiffer,
+	} {
+		ch <- d
+	}
+}
+
+func (c *collector) Collect(ch chan<- prometheus.Metric) {
+	out, stats := sink(ch), c.node.Stats()
+	limits, limitsErr := c.node.Limits()
+
+	// An idle limit is reported as zeros, so that its first event shows as an increase.
+	counted := make(map[string]bool, len(stats.Limits))
+	for _, l := range stats.Limits {
+		counted[l.Name] = true
+		c.collectLimit(out, l)
+	}
+	for _, l := range limits {
+		if !counted[l.Name] {
+			c.collectLimit(out, node.LimitStats{Name: l.Name})
+		}
+	}
+
+	out.flag(c.ready, c.node.Ready() == nil)
+	out.gauge(c.keys, stats.Keys)
+	out.gauge(c.memory, stats.MemoryBytes)
+	out.gauge(c.maxMemory, stats.MaxMemory)
+	out.gauge(c.roster, int64(stats.Roster))
+	out.gauge(c.underReplicated, int64(stats.UnderReplicated))
+	out.counter(c.lost, stats.LostPartitions)
+	out.flag(c.diskError, stats.DiskError != nil)
+	out.flag(c.limitsError, limitsErr != nil)
+	c.collectMembers(out)
+}
+
+func (c *collector) collectLimit(out sink, l node.LimitStats) {
+	name := label(l.Name)
+	out.counter(c.checks, l.Allowed, name, "allowed")
+	out.counter(c.checks, l.Refused, name, "refused")
+	out.counter(c.checks, l.Unavailable, name, "unavailable")
+	out.counter(c.checks, l.OutOfMemory, name, "out_of_memory")
+	out.counter(c.shadowed, l.Shadowed, name)
+	out.counter(c.degraded, l.Degraded, name)
+	out.counter(c.pauses, l.Pauses, name)
+	out.gauge(c.waiting, l.Waiting, name)
+	out.counter(c.waits, l.Waits, name)
+	out <- prometheus.MustNewConstMetric(c.waitTime, prometheus.CounterValue, l.WaitTime.Seconds(), name)
+}
+
+func (c *collector) collectMembers(out sink) {
+	states := map[string]int64{"joining": 0, "active": 0, "draining": 0, "failed": 0}
+	var unreachable, differ int64
+	for _, m := range c.node.Members() {
+		states[m.State]++
+		if !m.Reachable {
+			unreachable++
+		}
+		if m.LimitsDiffer {
+			differ++
+		}
+	}
+	for state, n := range states {
+		out.gauge(c.members, n, state)
+	}
+	out.gauge(c.unreachable, unreachable)
+	out.gauge(c.limitsDiffer, differ)
+}
+
+// label quotes a name that is not UTF-8, which Prometheus rejects. It also
+// quotes one that starts with a quote, so that no two names share a label.
+func label(name string) string {
+	if utf8.ValidString(name) && !strings.HasPrefix(name, `"`) {
+		return name
+	}
+	return strconv.Quote(name)
+}
+
+type sink chan<- prometheus.Metric
+
+func (s sink) counter(d *prometheus.Desc, v int64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(d, prometheus.CounterValue, float64(v), labels...)
+}
+
+func (s sink) gauge(d *prometheus.Desc, v int64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(v), labels...)
+}
+
+func (s sink) flag(d *prometheus.Desc, set bool) {
+	if set {
+		s.gauge(d, 1)
+	} else {
+		s.gauge(d, 0)
+	}
+}

@@ -1,0 +1,245 @@
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"math"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/tap"
+
+	"github.com/rlnode/rlnode/api/rlnodev1"
+	"github.com/rlnode/rlnode/internal/grpclimit"
+	"github.com/rlnode/rlnode/transport"
+)
+
+const (
+	// Stream workers keep their grown stacks. A check blocks its worker for a round
+	// trip to the owner, so there are many more of them than cores.
+	streamWorkersPerCore = 64
+
+	healthInterval = 250 * time.Millisecond
+)
+
+func (s *Server) startGRPC() {
+	opts := []grpc.ServerOption{
+		grpc.InTapHandle(s.authenticate),
+		grpc.StreamInterceptor(s.guardStream),
+		grpc.UnknownServiceHandler(s.clients.serve),
+		grpc.NumStreamWorkers(uint32(streamWorkersPerCore * runtime.GOMAXPROCS(0))),
+		grpc.StaticStreamWindowSize(1 << 20),
+		grpc.StaticConnWindowSize(4 << 20),
+		grpc.MaxRecvMsgSize(transport.MaxClientMessage),
+		grpc.MaxHeaderListSize(maxHeaderBytes),
+		// Above what the gates admit, so that a client hears a refusal instead of queueing.
+		grpc.MaxConcurrentStreams(uint32(min(int64(s.bounds.Calls)+int64(s.bounds.Waiting)+int64(s.bounds.Streams)+maxProbes, math.MaxInt32))),
+		grpc.ConnectionTimeout(s.bounds.ReadTimeout),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 20 * time.Second, MaxConnectionIdle: idleTimeout}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+	}
+	if s.trust.hasTLS() {
+		opts = append(opts, grpc.Creds(credentials.NewTLS(s.trust.tlsConfig("h2"))))
+	}
+	s.grpc = grpc.NewServer(opts...)
+
+	calls := gatedRegistrar{s, s.load.calls}
+	rlnodev1.RegisterLimiterServer(calls, limiterService{Server: s})
+	rlnodev1.RegisterClusterServer(calls, clusterService{Server: s})
+	s.gubernator.Register(calls)
+	if s.envoy != nil {
+		s.envoy.Register(calls)
+	}
+	healthpb.RegisterHealthServer(gatedRegistrar{s, s.load.probes}, s.health)
+	reflection.Register(s.grpc)
+	s.run("grpc", func() error { return s.grpc.Serve(&gatedListener{Listener: s.grpcListener, gate: s.load.grpcConns}) })
+}
+
+func needOf(method string) role {
+	switch method {
+	case rlnodev1.Limiter_Reset_FullMethodName, rlnodev1.Cluster_Forget_FullMethodName,
+		rlnodev1.Cluster_Override_FullMethodName, rlnodev1.Cluster_Scale_FullMethodName:
+		return admin
+	}
+	if strings.HasPrefix(method, "/grpc.health.v1.Health/") {
+		return anyone
+	}
+	return client
+}
+
+// rpc is the context of one call or stream. Because gRPC adopts it before it
+// reads any message, cancelling it also ends a blocked receive or send.
+type rpc struct {
+	context.Context
+	cancel context.CancelFunc
+	role   role
+}
+
+type rpcKey struct{}
+
+func (c *rpc) Value(key any) any {
+	switch key {
+	case rpcKey{}:
+		return c
+	case roleKey{}:
+		return c.role
+	}
+	return c.Context.Value(key)
+}
+
+func rpcOf(ctx context.Context) *rpc { return ctx.Value(rpcKey{}).(*rpc) }
+
+// authenticate runs on a connection's reader, so a refused call costs no goroutine or buffer.
+func (s *Server) authenticate(ctx context.Context, info *tap.Info) (context.Context, error) {
+	c := &rpc{role: s.grpcRole(ctx, info.Header["authorization"])}
+	need := needOf(info.FullMethodName)
+	if err := c.role.permits(need); errors.Is(err, errNoCredential) {
+		return ctx, status.Error(codes.Unauthenticated, err.Error())
+	} else if err != nil {
+		return ctx, grpclimit.Status(err)
+	}
+	if need != anyone && !s.serving.Load() {
+		return ctx, grpclimit.Status(errStarting)
+	}
+	c.Context, c.cancel = context.WithCancel(ctx) // gRPC cancels ctx when the call ends
+	return c, nil
+}
+
+func (s *Server) grpcRole(ctx context.Context, authorization []string) role {
+	var conn *tls.ConnectionState
+	if s.trust.caFile != "" {
+		if p, ok := peer.FromContext(ctx); ok {
+			if info, ok := p.AuthInfo.(credentials.TLSInfo); ok {
+				conn = &info.State
+			}
+		}
+	}
+	return s.trust.roleOf(authorization, conn)
+}
+
+// gatedRegistrar puts a service's single calls behind a gate and a read
+// time-out. An interceptor could not: it runs only after the request is read.
+type gatedRegistrar struct {
+	s    *Server
+	gate *gate
+}
+
+func (r gatedRegistrar) RegisterService(desc *grpc.ServiceDesc, impl any) {
+	gated := *desc
+	gated.Methods = slices.Clone(desc.Methods)
+	for i := range gated.Methods {
+		gated.Methods[i].Handler = r.guard(desc.Methods[i].Handler)
+	}
+	r.s.grpc.RegisterService(&gated, impl)
+}
+
+func (r gatedRegistrar) guard(next grpc.MethodHandler) grpc.MethodHandler {
+	return func(impl any, ctx context.Context, decode func(any) error, in grpc.UnaryServerInterceptor) (any, error) {
+		if err := r.gate.enter(1); err != nil {
+			return nil, grpclimit.Status(err)
+		}
+		defer r.gate.leave(1)
+		return next(impl, ctx, func(request any) error {
+			defer time.AfterFunc(r.s.bounds.ReadTimeout, rpcOf(ctx).cancel).Stop()
+			return decode(request)
+		}, in)
+	}
+}
+
+// guardStream bounds the open streams, and ends one on shutdown or when its
+// credential no longer grants what it did.
+func (s *Server) guardStream(impl any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+	gate := s.load.streams
+	if needOf(info.FullMethod) == anyone {
+		gate = s.load.probes
+	}
+	if err := gate.enter(1); err != nil {
+		return grpclimit.Status(err)
+	}
+	defer gate.leave(1)
+
+	c := rpcOf(stream.Context())
+	ended := make(chan struct{})
+	defer close(ended)
+	s.wg.Go(func() {
+		authorization := metadata.ValueFromIncomingContext(c, "authorization")
+		for {
+			tokens := s.trust.tokens.Load()
+			if s.grpcRole(c, authorization) < c.role {
+				c.cancel()
+				return
+			}
+			select {
+			case <-tokens.replaced:
+			case <-s.stopping.Done():
+				c.cancel()
+				return
+			case <-ended:
+				return
+			}
+		}
+	})
+	return next(impl, stream)
+}
+
+// lateService holds the Go client's stream. Only a running node can register
+// it, and gRPC takes no registration once it accepts connections.
+type lateService struct {
+	streams map[string]func(grpc.ServerStream) error
+}
+
+func (l *lateService) RegisterService(desc *grpc.ServiceDesc, impl any) {
+	if l.streams == nil {
+		l.streams = make(map[string]func(grpc.ServerStream) error)
+	}
+	for _, d := range desc.Streams {
+		l.streams["/"+desc.ServiceName+"/"+d.StreamName] = func(stream grpc.ServerStream) error { return d.Handler(impl, stream) }
+	}
+}
+
+func (l *lateService) serve(_ any, stream grpc.ServerStream) error {
+	method, _ := grpc.MethodFromServerStream(stream)
+	// A method that needs no credential may arrive before Serve has filled streams.
+	if needOf(method) != anyone && l.streams[method] != nil {
+		return l.streams[method](stream)
+	}
+	return status.Errorf(codes.Unimplemented, "unknown method %.128q", method)
+}
+
+// publishHealth mirrors /readyz. Envoy's deployments ask for the name "ratelimit".
+func (s *Server) publishHealth() {
+	state := healthpb.HealthCheckResponse_SERVING
+	if s.ready() != nil {
+		state = healthpb.HealthCheckResponse_NOT_SERVING
+	}
+	s.health.SetServingStatus("", state)
+	s.health.SetServingStatus(rlnodev1.Limiter_ServiceDesc.ServiceName, state)
+	if s.envoy != nil {
+		s.health.SetServingStatus("ratelimit", state)
+	}
+}
+
+func (s *Server) followHealth() {
+	tick := time.NewTicker(healthInterval)
+	defer tick.Stop()
+	for {
+		select {
+		case <-tick.C:
+			s.publishHealth()
+		case <-s.stopping.Done():
+			return
+		}
+	}
+}

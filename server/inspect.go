@@ -1,0 +1,124 @@
+package server
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/rlnode/rlnode/api"
+	"github.com/rlnode/rlnode/bucket"
+)
+
+// This file holds what the HTTP and gRPC spellings of the cluster's calls share.
+
+const (
+	defaultTopKeys = 10
+	maxTopKeys     = 100
+)
+
+func (s *Server) members() api.MembersResponse {
+	out := api.MembersResponse{Members: []api.Member{}}
+	for _, m := range s.node.Members() {
+		out.Members = append(out.Members, api.Member{
+			Name: m.Name, State: m.State, Addr: m.Addr, Zone: m.Zone,
+			Self: m.Self, Reachable: m.Reachable, Share: m.Share, LimitsDiffer: m.LimitsDiffer,
+		})
+	}
+	return out
+}
+
+func (s *Server) limits() api.LimitsResponse {
+	limits, err := s.node.Limits()
+	out := api.LimitsResponse{Limits: []api.Limit{}, ReloadError: textOf(err)}
+	for _, l := range limits {
+		out.Limits = append(out.Limits, api.Limit{
+			Name: l.Name, Meaning: meaning(l.Rule), InFile: !l.Rule.IsZero(),
+			Tiers: meanings(l.Tiers), Keys: meanings(l.Keys), Overrides: meanings(l.Overrides),
+			Scale: l.Scale, Throttle: l.Throttle,
+		})
+	}
+	return out
+}
+
+func meaning(r bucket.Rule) string {
+	if r.IsZero() {
+		return "the rule comes with each call"
+	}
+	return r.String()
+}
+
+func meanings(rules map[string]bucket.Rule) map[string]string {
+	words := make(map[string]string, len(rules))
+	for name, r := range rules {
+		words[name] = meaning(r)
+	}
+	return words
+}
+
+func textOf(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}
+
+func (s *Server) top(ctx context.Context, limit string, count int) (api.TopResponse, error) {
+	out := api.TopResponse{Keys: []api.KeyCount{}}
+	if err := validate(&bucket.Request{Limit: limit}); err != nil {
+		return out, err
+	}
+	if count < 0 || count > maxTopKeys {
+		return out, bucket.Invalid("count", "must be from 1 to %d, not %d", maxTopKeys, count)
+	}
+	keys, err := s.node.Top(ctx, limit, cmp.Or(count, defaultTopKeys))
+	for _, k := range keys {
+		out.Keys = append(out.Keys, api.KeyCount{Key: k.Key, Allowed: k.Allowed, Denied: k.Denied})
+	}
+	return out, err
+}
+
+func (s *Server) stats(ctx context.Context) (api.StatsResponse, error) {
+	own := s.node.Stats()
+	out := api.StatsResponse{Limits: []api.LimitStats{}, Node: api.NodeStats{
+		Name: s.node.Name(), Version: s.version, NotReady: textOf(s.ready()),
+		Keys: own.Keys, MemoryBytes: own.MemoryBytes, MaxMemoryBytes: own.MaxMemory,
+		Roster: own.Roster, UnderReplicated: own.UnderReplicated, LostPartitions: own.LostPartitions,
+		DiskError: textOf(own.DiskError),
+	}}
+	limits, err := s.node.ClusterStats(ctx)
+	for _, l := range limits {
+		out.Limits = append(out.Limits, api.LimitStats{
+			Name: l.Name, Allowed: l.Allowed, Refused: l.Refused, Shadowed: l.Shadowed, Degraded: l.Degraded,
+			Unavailable: l.Unavailable, OutOfMemory: l.OutOfMemory, Pauses: l.Pauses,
+			Waiting: l.Waiting, Waits: l.Waits, WaitTimeMS: l.WaitTime.Milliseconds(),
+		})
+	}
+	return out, err
+}
+
+// override needs remove spelled out, so that a forgotten rule removes nothing.
+func (s *Server) override(limit, key string, rule bucket.Rule, remove bool) error {
+	if err := validate(&bucket.Request{Limit: limit, Key: key}); err != nil {
+		return err
+	}
+	if rule.IsZero() != remove {
+		return bucket.Invalid("rule", `give either a rule or "remove": true`)
+	}
+	return s.node.SetOverride(limit, key, rule)
+}
+
+func (s *Server) scale(limit string, factor float64) error {
+	if err := validate(&bucket.Request{Limit: limit}); err != nil {
+		return err
+	}
+	if !(factor > 0) {
+		return bucket.Invalid("factor", "must be above 0; 1 removes the scale")
+	}
+	return s.node.SetScale(limit, factor)
+}
+
+func (s *Server) forget(name string) error {
+	if name == "" {
+		return bucket.Invalid("name", "is required")
+	}
+	return s.node.Forget(name)
+}

@@ -1,0 +1,96 @@
+package server
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"sync"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/rlnode/rlnode/api/rlnodev1"
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/limits"
+)
+
+const (
+	maxRuleBytes       = 32 << 10
+	maxCachedRules     = 4096
+	maxCachedRuleBytes = 512
+)
+
+// ruleCache parses the rules that come with calls. Callers send the same few
+// again and again, so it remembers them by their bytes.
+type ruleCache struct{ json, proto ruleMemo }
+
+// fromJSON reads an object, or a string that holds a rule as the file spells it.
+func (c *ruleCache) fromJSON(v value) (bucket.Rule, error) {
+	return c.json.get(v, func() ([]byte, error) {
+		if v[0] == '"' {
+			return v.unquote(), nil
+		}
+		var text bytes.Buffer // without the tabs that YAML forbids
+		err := json.Compact(&text, v)
+		return text.Bytes(), err
+	})
+}
+
+func (c *ruleCache) fromProto(m *rlnodev1.Rule) (bucket.Rule, error) {
+	if len(m.ProtoReflect().GetUnknown()) > 0 {
+		return bucket.Rule{}, bucket.Invalid("rule", "has a field that this version does not know")
+	}
+	key, err := proto.MarshalOptions{Deterministic: true}.Marshal(m)
+	if err != nil {
+		return bucket.Rule{}, bucket.Invalid("rule", "%v", err)
+	}
+	return c.proto.get(key, func() ([]byte, error) { return protojson.MarshalOptions{UseProtoNames: true}.Marshal(m) })
+}
+
+// ruleMemo is emptied when full, which costs each rule in use one more parse.
+type ruleMemo struct {
+	mu    sync.RWMutex
+	rules map[string]bucket.Rule
+}
+
+// get returns the rule remembered under key, or parses what text returns.
+func (m *ruleMemo) get(key []byte, text func() ([]byte, error)) (bucket.Rule, error) {
+	if len(key) > maxRuleBytes {
+		return bucket.Rule{}, bucket.Invalid("rule", "is over %d bytes", maxRuleBytes)
+	}
+	m.mu.RLock()
+	rule, ok := m.rules[string(key)]
+	m.mu.RUnlock()
+	if ok {
+		return rule, nil
+	}
+
+	spelled, err := text()
+	if err == nil {
+		rule, err = limits.ParseRuleText(spelled)
+	}
+	if err != nil {
+		return bucket.Rule{}, inRule(err)
+	}
+	if len(key) <= maxCachedRuleBytes {
+		m.mu.Lock()
+		if m.rules == nil || len(m.rules) == maxCachedRules {
+			m.rules = make(map[string]bucket.Rule)
+		}
+		m.rules[string(key)] = rule
+		m.mu.Unlock()
+	}
+	return rule, nil
+}
+
+// inRule names a rule's field as in "rule.burst", and drops the line number.
+func inRule(err error) error {
+	f, ok := errors.AsType[*bucket.FieldError](err)
+	switch {
+	case !ok:
+		return bucket.Invalid("rule", "%v", err)
+	case f.Field == "rule":
+		return f
+	}
+	return bucket.Invalid("rule."+f.Field, "%s", f.Problem)
+}

@@ -1,0 +1,88 @@
+# Alert rules for rlnode. Add this file to rule_files in prometheus.yml.
+# They group by job, so give each cluster a job of its own. See docs/monitoring.md.
+groups:
+  - name: rlnode-limits
+    rules:
+      # The second half catches a limit whose first sample already counts a pause.
+      - alert: RlnodeProvider429
+        expr: |
+          sum by (job, limit) (increase(rlnode_pauses_total[5m])) > 0
+          or
+          sum by (job, limit) (
+            (rlnode_pauses_total > 0 unless rlnode_pauses_total offset 5m)
+            and on (job, instance) rlnode_ready offset 5m
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "Limit {{ $labels.limit }} was paused, as it is when a provider answers 429. Its budget may be too high."
+      - alert: RlnodeTransportSaw429
+        expr: sum by (job, provider) (increase(rlnode_provider_refusals_total[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.provider }} refused a call as over its limit."
+      - alert: RlnodeSustainedWaiting
+        expr: sum by (job, limit) (rlnode_waiting) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Callers have been queueing on limit {{ $labels.limit }} for 10 minutes."
+      - alert: RlnodeSustainedRefusals
+        expr: |
+          sum by (job, limit) (rate(rlnode_checks_total{result="refused"}[5m]))
+            / sum by (job, limit) (rate(rlnode_checks_total[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Limit {{ $labels.limit }} has refused over a tenth of its checks for 10 minutes."
+      - alert: RlnodeUndecided
+        expr: |
+          sum by (job, limit) (rate(rlnode_checks_total{result=~"unavailable|out_of_memory"}[2m])) > 0
+          or
+          sum by (job, limit) (rate(rlnode_degraded_total[2m])) > 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "The cluster cannot decide checks of limit {{ $labels.limit }}."
+
+  - name: rlnode-cluster
+    rules:
+      - alert: RlnodeLostRedundancy
+        expr: max by (job) (rlnode_under_replicated_partitions) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Some keys have fewer copies than configured. One more failure would restart them."
+      - alert: RlnodeLostPartitions
+        expr: sum by (job) (increase(rlnode_lost_partitions_total[15m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Some keys lost every holder and restarted."
+      - alert: RlnodeNotReady
+        expr: rlnode_ready == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot answer."
+      - alert: RlnodeDiskError
+        expr: rlnode_disk_error > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its data directory."
+      - alert: RlnodeMemoryNearCap
+        expr: rlnode_memory_bytes / rlnode_max_memory_bytes > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is near its memory cap, where it refuses new keys."
+      - alert: RlnodeLimitsFileBroken
+        expr: rlnode_limits_file_error > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot load its limits file and keeps the old rules."
+      - alert: RlnodeLimitsFilesDiffer
+        expr: max by (job) (rlnode_limits_file_differs) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The nodes' limits files have differed for 10 minutes."

@@ -1,0 +1,131 @@
+# Run with: promtool test rules alerts_test.yaml
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: one provider 429 fires at once, and a restart does not
+    input_series:
+      - {series: 'rlnode_ready{job="rl",instance="a"}', values: "1x30"}
+      - {series: 'rlnode_pauses_total{job="rl",instance="a",limit="stripe"}', values: "0x9 1x9 0x10"}
+      - {series: 'rlnode_provider_refusals_total{job="app",provider="stripe"}', values: "0x9 1x20"}
+    alert_rule_test:
+      - {alertname: RlnodeProvider429, eval_time: 9m}
+      - alertname: RlnodeProvider429
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: rl, limit: stripe, severity: warning}
+            exp_annotations: {summary: "Limit stripe was paused, as it is when a provider answers 429. Its budget may be too high."}
+      - {alertname: RlnodeProvider429, eval_time: 21m}
+      - {alertname: RlnodeTransportSaw429, eval_time: 9m}
+      - alertname: RlnodeTransportSaw429
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {job: app, provider: stripe, severity: warning}
+            exp_annotations: {summary: "stripe refused a call as over its limit."}
+
+  - name: a 429 on a limit's first call fires, but old ones seen by a new Prometheus do not
+    input_series:
+      - {series: 'rlnode_ready{job="rl",instance="a"}', values: "1x30"}
+      - {series: 'rlnode_pauses_total{job="rl",instance="a",limit="old"}', values: "7x30"}
+      - {series: 'rlnode_pauses_total{job="rl",instance="a",limit="new"}', values: "_x10 1x20"}
+    alert_rule_test:
+      - {alertname: RlnodeProvider429, eval_time: 1m}
+      - alertname: RlnodeProvider429
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {job: rl, limit: new, severity: warning}
+            exp_annotations: {summary: "Limit new was paused, as it is when a provider answers 429. Its budget may be too high."}
+      - {alertname: RlnodeProvider429, eval_time: 20m}
+
+  - name: waiting and refusals fire only when sustained
+    input_series:
+      - {series: 'rlnode_waiting{job="rl",instance="a",limit="mail"}', values: "40x20"}
+      - {series: 'rlnode_waiting{job="rl",instance="a",limit="burst"}', values: "40x5 0 40x5 0 40x6"}
+      - {series: 'rlnode_checks_total{job="rl",instance="a",limit="api",result="allowed"}', values: "0+100x20"}
+      - {series: 'rlnode_checks_total{job="rl",instance="a",limit="api",result="refused"}', values: "0+50x20"}
+      - {series: 'rlnode_checks_total{job="rl",instance="a",limit="calm",result="allowed"}', values: "0+100x20"}
+      - {series: 'rlnode_checks_total{job="rl",instance="a",limit="calm",result="refused"}', values: "0+2x20"}
+    alert_rule_test:
+      - {alertname: RlnodeSustainedWaiting, eval_time: 9m}
+      - alertname: RlnodeSustainedWaiting
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: rl, limit: mail, severity: warning}
+            exp_annotations: {summary: "Callers have been queueing on limit mail for 10 minutes."}
+      - {alertname: RlnodeSustainedRefusals, eval_time: 9m}
+      - alertname: RlnodeSustainedRefusals
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: rl, limit: api, severity: warning}
+            exp_annotations: {summary: "Limit api has refused over a tenth of its checks for 10 minutes."}
+
+  - name: an outage fires, also where a fallback hides it, and a blip does not
+    input_series:
+      - {series: 'rlnode_checks_total{job="rl",instance="a",limit="api",result="unavailable"}', values: "0+5x10"}
+      - {series: 'rlnode_checks_total{job="rl",instance="a",limit="blip",result="unavailable"}', values: "0x2 5x8"}
+      - {series: 'rlnode_degraded_total{job="rl",instance="a",limit="search"}', values: "0+5x10"}
+      - {series: 'rlnode_ready{job="rl",instance="a"}', values: "0x10"}
+      - {series: 'rlnode_ready{job="rl",instance="b"}', values: "1x4 0 1x5"}
+    alert_rule_test:
+      - alertname: RlnodeUndecided
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: rl, limit: api, severity: critical}
+            exp_annotations: {summary: "The cluster cannot decide checks of limit api."}
+          - exp_labels: {job: rl, limit: search, severity: critical}
+            exp_annotations: {summary: "The cluster cannot decide checks of limit search."}
+      - alertname: RlnodeNotReady
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: rl, instance: a, severity: critical}
+            exp_annotations: {summary: "a cannot answer."}
+
+  - name: lost redundancy fires, and a rolling restart does not
+    input_series:
+      - {series: 'rlnode_under_replicated_partitions{job="rl",instance="a"}', values: "0 900 0 900 0 0 1365x10"}
+      - {series: 'rlnode_lost_partitions_total{job="rl",instance="a"}', values: "0x13 12x3"}
+    alert_rule_test:
+      - {alertname: RlnodeLostRedundancy, eval_time: 7m}
+      - alertname: RlnodeLostRedundancy
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: rl, severity: critical}
+            exp_annotations: {summary: "Some keys have fewer copies than configured. One more failure would restart them."}
+      - {alertname: RlnodeLostPartitions, eval_time: 12m}
+      - alertname: RlnodeLostPartitions
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {job: rl, severity: critical}
+            exp_annotations: {summary: "Some keys lost every holder and restarted."}
+
+  - name: trouble on one node names it
+    input_series:
+      - {series: 'rlnode_disk_error{job="rl",instance="a"}', values: "0 1x15"}
+      - {series: 'rlnode_disk_error{job="rl",instance="b"}', values: "0x16"}
+      - {series: 'rlnode_limits_file_error{job="rl",instance="a"}', values: "0 1x15"}
+      - {series: 'rlnode_limits_file_differs{job="rl",instance="a"}', values: "0 2x15"}
+      - {series: 'rlnode_memory_bytes{job="rl",instance="a"}', values: "95x16"}
+      - {series: 'rlnode_memory_bytes{job="rl",instance="b"}', values: "50x16"}
+      - {series: 'rlnode_max_memory_bytes{job="rl",instance="a"}', values: "100x16"}
+      - {series: 'rlnode_max_memory_bytes{job="rl",instance="b"}', values: "100x16"}
+    alert_rule_test:
+      - alertname: RlnodeDiskError
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {job: rl, instance: a, severity: critical}
+            exp_annotations: {summary: "a cannot write its data directory."}
+      - alertname: RlnodeLimitsFileBroken
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {job: rl, instance: a, severity: warning}
+            exp_annotations: {summary: "a cannot load its limits file and keeps the old rules."}
+      - {alertname: RlnodeLimitsFilesDiffer, eval_time: 5m}
+      - alertname: RlnodeLimitsFilesDiffer
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {job: rl, severity: warning}
+            exp_annotations: {summary: "The nodes' limits files have differed for 10 minutes."}
+      - alertname: RlnodeMemoryNearCap
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {job: rl, instance: a, severity: warning}
+            exp_annotations: {summary: "a is near its memory cap, where it refuses new keys."}

@@ -1,0 +1,120 @@
+package queue
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/ledger"
+)
+
+// model is a sorted slice in front of its own ledger, polled every millisecond.
+type model struct {
+	p       *ledger.Partition
+	spec    *ledger.Spec
+	waiting []modelWaiter
+	grants  []grant
+}
+
+type modelWaiter struct {
+	call     uint64
+	cost     int64
+	priority int
+	since    ledger.Instant
+}
+
+func (m *model) apply(kind ledger.Kind, cost int64, now ledger.Instant) bool {
+	var res ledger.Result
+	m.p.Apply(&op{Kind: kind, Spec: m.spec, Cost: cost}, now, &res)
+	return res.Status == ledger.Granted
+}
+
+func (m *model) poll(now ledger.Instant) {
+	slices.SortStableFunc(m.waiting, func(a, b modelWaiter) int {
+		return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.since, b.since))
+	})
+	for len(m.waiting) > 0 && m.apply(ledger.Take, m.waiting[0].cost, now) {
+		m.grants = append(m.grants, grant{m.waiting[0].call, now.Sub(origin)})
+		m.waiting = m.waiting[1:]
+	}
+}
+
+func TestAgainstModel(t *testing.T) {
+	eachRate(t, func(t *testing.T, rule bucket.Rule) {
+		for seed := range uint64(10) {
+			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { playAgainstModel(t, rule, rand.New(rand.NewPCG(seed, 0))) })
+		}
+	})
+}
+
+func playAgainstModel(t *testing.T, rule bucket.Rule, random *rand.Rand) {
+	r := newRig(t, rule)
+	m := &model{p: &newRig(t, rule).p, spec: r.spec}
+	load := 50 + random.IntN(300)
+	for range 4000 {
+		r.run(ms)
+		m.poll(r.now)
+		if random.IntN(1000) > load {
+			continue
+		}
+		o := op{Cost: 1 + random.Int64N(2), Priority: random.IntN(3), Age: time.Duration(random.IntN(50)) * ms}
+		switch n := random.IntN(100); {
+		case n < 60:
+			r.wait(o)
+			m.waiting = append(m.waiting, modelWaiter{r.seq, o.Cost, o.Priority, r.now.Add(-o.Age)})
+		case n < 85:
+			want := (len(m.waiting) == 0 || m.waiting[0].priority < o.Priority) && m.apply(ledger.Take, o.Cost, r.now)
+			if res := r.take(o); (res.Status == ledger.Granted) != want {
+				t.Fatalf("at %v a check got %+v", r.now.Sub(origin), res)
+			}
+		case n < 90:
+			r.do(ledger.Refund, o)
+			m.apply(ledger.Refund, o.Cost, r.now)
+		case len(m.waiting) > 0:
+			i := random.IntN(len(m.waiting))
+			r.do(ledger.Settle, op{Hold: hold(m.waiting[i].call)})
+			m.waiting = slices.Delete(m.waiting, i, i+1)
+		}
+		r.run(0)
+		m.poll(r.now)
+		if r.Len() != len(m.waiting) {
+			t.Fatalf("at %v %d wait, and in the model %d", r.now.Sub(origin), r.Len(), len(m.waiting))
+		}
+	}
+	between(t, "grants", len(m.grants), 50, 4000)
+	r.wantGrants(m.grants...)
+}
+
+// Behind waiters of uneven cost, the retry time is never too early, and a
+// waiter is never turned away that could have been served.
+func TestEstimatesBracketTheTruth(t *testing.T) {
+	eachRate(t, func(t *testing.T, rule bucket.Rule) {
+		for seed := range uint64(40) {
+			build := func() (*rig, op) {
+				r, random := newRig(t, rule), rand.New(rand.NewPCG(seed, 0))
+				most := 1 + random.Int64N(max(rule.Capacity(), 2))
+				for range 110 {
+					r.wait(op{Cost: 1 + random.Int64N(most)})
+					r.run(time.Duration(random.IntN(2)) * ms)
+				}
+				return r, op{Class: "last", Cost: 1 + random.Int64N(most)}
+			}
+			r, last := build()
+			asked, retry := r.now.Sub(origin), r.do(ledger.Peek, last).Retry
+			r.wait(last)
+			r.run(time.Hour)
+			took := r.answers[len(r.answers)-1].at - asked
+			between(t, fmt.Sprint("seed ", seed, ": retry"), retry, took, 3*took+rule.Period)
+
+			r, last = build()
+			last.Patience = took + 1
+			r.wait(last)
+			r.run(time.Hour)
+			between(t, fmt.Sprint("seed ", seed, ": served"), r.served()["last"], last.Cost, last.Cost)
+		}
+	})
+}

@@ -6,6 +6,7 @@ import (
 	"container/heap"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -127,6 +128,12 @@ func (p *Policy) SetOverride(limit, key string, rule bucket.Rule, wall int64) (d
 		return nil, err
 	}
 	s := &setting{settingID: settingID{overrideRecord, strings.Clone(limit), hashKey(limit, key)}}
+	if rule.Location == time.UTC && rule.Align >= bucket.AlignDay {
+		// A spec does not tell UTC from no zone, which would inherit the limit's.
+		if rule.Location, err = time.LoadLocation("Etc/UTC"); err != nil {
+			return nil, bucket.Invalid("timezone", "%v", err)
+		}
+	}
 	if !rule.IsZero() {
 		if s.spec, err = ledger.NewSpec(limit, rule); err != nil {
 			return nil, err

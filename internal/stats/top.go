@@ -162,14 +162,14 @@ func (k *topKeys) takeLightest(group *[]place) place {
 	return p
 }
 
-// tick picks the rate of sampling at which the credit would cover the last
-// tick's calls, and forgets the oldest passed windows.
+// tick samples more often if the credit would have covered the last tick's
+// calls that way, and forgets the oldest passed windows.
 func (k *topKeys) tick(passed int) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.credit = min(k.credit+creditPerTick, maxCredit)
 	skip := uint64(1)<<bits.Len64(uint64(k.calls)/uint64(k.credit)) - 1
-	if skip = min(skip, maxSkip); skip != k.skip.Load() {
+	if skip < k.skip.Load() {
 		k.skip.Store(skip)
 	}
 	k.calls = 0

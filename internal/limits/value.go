@@ -23,6 +23,9 @@ const (
 	maxValues = 1_000_000 // with every alias expanded
 )
 
+// noBreakSpace comes with text copied from web pages. To YAML it is a letter.
+const noBreakSpace = "\u00a0"
+
 type kind uint8
 
 const (
@@ -142,12 +145,19 @@ func syntaxError(err error, text []byte) error {
 	if _, err := fmt.Sscanf(problem, "line %d:", &line); err == nil {
 		_, problem, _ = strings.Cut(problem, ": ")
 	}
+	// The library names the faulty line or one beside it, and never the first.
 	number := 0
 	for row := range bytes.Lines(text) {
-		number++
-		indent := row[:len(row)-len(bytes.TrimLeft(row, " \t"))]
-		if (number == line || number == line+1) && bytes.ContainsRune(indent, '\t') {
+		if number++; number < line-1 || number > line+1 {
+			continue
+		}
+		switch indent := row[:len(row)-len(bytes.TrimLeft(row, " \t"))]; {
+		case bytes.ContainsRune(indent, '\t'):
 			return invalid(number, "yaml", "indent with spaces, not tabs")
+		case bytes.Contains(row, []byte(":"+noBreakSpace)):
+			return invalid(number, "yaml", "a no-break space (U+00A0) follows the colon; type a plain space")
+		case bytes.HasPrefix(row, []byte("```")):
+			return invalid(number, "yaml", "remove the Markdown fence")
 		}
 	}
 	if strings.Contains(problem, "UTF-8") {
@@ -196,6 +206,9 @@ func (l *loader) loadMapping(v *value, n *yaml.Node, depth int) error {
 		}
 		if key.Kind != yaml.ScalarNode {
 			return invalid(line, "yaml", "a name must be text; put it in quotes")
+		}
+		if key.Style == 0 && strings.HasPrefix(key.Value, noBreakSpace) {
+			return invalid(line, "yaml", "indent with plain spaces, not no-break spaces (U+00A0)")
 		}
 		child, err := l.load(n.Content[i+1], depth+1)
 		if err != nil {

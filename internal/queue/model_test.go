@@ -118,3 +118,56 @@ func TestEstimatesBracketTheTruth(t *testing.T) {
 		}
 	})
 }
+
+// Under every kind of op at once, each waiter is answered exactly once unless
+// it left, and a seed always gives the same answers.
+func TestEveryWaiterIsAnsweredOnceAndRepeatably(t *testing.T) {
+	rules := rates()
+	rules["permits"] = bucket.Concurrency(5, 50*ms)
+	for name, rule := range rules {
+		for seed := range uint64(5) {
+			t.Run(fmt.Sprint(name, " seed ", seed), func(t *testing.T) {
+				if !slices.Equal(playEverything(t, split(rule), seed), playEverything(t, split(rule), seed)) {
+					t.Error("two runs differ")
+				}
+			})
+		}
+	}
+}
+
+func playEverything(t *testing.T, rule bucket.Rule, seed uint64) []answer {
+	r, random := newRig(t, rule), rand.New(rand.NewPCG(seed, 0))
+	r.late = ms
+	waiting := map[uint64]bool{}
+	for range 3000 {
+		r.unsettled = random.IntN(20) == 0
+		o := op{
+			Key: fmt.Sprint(random.IntN(3)), Class: []string{"", bulk, interactive}[random.IntN(3)],
+			Cost: 1 + random.Int64N(3), Priority: random.IntN(2), For: 30 * ms,
+		}
+		if random.IntN(2) == 0 {
+			r.do(ledger.Take+ledger.Kind(random.IntN(int(ledger.Kinds-ledger.Take))), o)
+		} else if o.Resumed = random.IntN(10) == 0; r.wait(o).Status != ledger.Refused {
+			waiting[r.seq] = true
+			if random.IntN(10) == 0 && r.Len() > 0 && !slices.ContainsFunc(r.answers, func(a answer) bool { return a.call == r.seq }) {
+				delete(waiting, r.seq)
+				r.do(ledger.Settle, op{Key: o.Key, Hold: hold(r.seq)})
+			}
+		}
+		r.run(time.Duration(random.IntN(3)) * ms)
+	}
+	between(t, "calls of Grant", r.run(time.Hour), 1, 30*len(waiting))
+	for _, a := range r.answers {
+		if a.Status == ledger.Queued {
+			continue
+		}
+		if a.Status != ledger.Granted || !waiting[a.call] {
+			t.Fatalf("unexpected answer %+v", a)
+		}
+		delete(waiting, a.call)
+	}
+	if len(waiting) > 0 || r.Queues != (Queues{}) {
+		t.Fatalf("%d waiters were never answered, and %d are queued", len(waiting), r.Len())
+	}
+	return r.answers
+}

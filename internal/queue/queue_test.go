@@ -251,12 +251,13 @@ func TestKeyAndClassAreCopied(t *testing.T) {
 func TestLateTimersLoseNoRate(t *testing.T) {
 	rules := rates()
 	rules["fast leaky"] = bucket.LeakyBucket(5000, s, 0)
+	rules["large sliding"] = bucket.SlidingWindow(1000, s)
 	for name, rule := range rules {
 		r := newRig(t, rule)
 		r.late = 1100 * time.Microsecond
 		rate := rule.Amount * int64(s/rule.Period)
 		for range 7 * rate {
-			r.wait(op{})
+			r.wait(op{Patience: time.Minute})
 		}
 		r.run(500 * ms)
 		r.served()
@@ -293,7 +294,8 @@ func TestQueueStaysShallow(t *testing.T) {
 func TestACheckWithoutWaitersDoesNotAllocate(t *testing.T) {
 	r := newRig(t, bucket.TokenBucket(1e9, s, 1e9))
 	r.take(op{})
-	if n := testing.AllocsPerRun(100, func() { r.take(op{}) }); n != 0 {
+	take, res := &op{Kind: ledger.Take, Spec: r.spec, Cost: 1}, new(ledger.Result)
+	if n := testing.AllocsPerRun(100, func() { r.Apply(&r.p, take, Ticket{}, r.now, res) }); n != 0 {
 		t.Errorf("%v allocations", n)
 	}
 }

@@ -3,6 +3,7 @@ rule_files: [alerts.yaml]
 evaluation_interval: 1m
 tests:
   - name: one provider 429 fires at once, and a restart does not
+    interval: 1m
     input_series:
       - {series: 'rlnode_ready{job="rl",instance="a"}', values: "1x30"}
       - {series: 'rlnode_pauses_total{job="rl",instance="a",limit="stripe"}', values: "0x9 1x9 0x10"}
@@ -23,6 +24,7 @@ tests:
             exp_annotations: {summary: "stripe refused a call as over its limit."}
 
   - name: a 429 on a limit's first call fires, but old ones seen by a new Prometheus do not
+    interval: 1m
     input_series:
       - {series: 'rlnode_ready{job="rl",instance="a"}', values: "1x30"}
       - {series: 'rlnode_pauses_total{job="rl",instance="a",limit="old"}', values: "7x30"}
@@ -37,6 +39,7 @@ tests:
       - {alertname: RlnodeProvider429, eval_time: 20m}
 
   - name: waiting and refusals fire only when sustained
+    interval: 1m
     input_series:
       - {series: 'rlnode_waiting{job="rl",instance="a",limit="mail"}', values: "40x20"}
       - {series: 'rlnode_waiting{job="rl",instance="a",limit="burst"}', values: "40x5 0 40x5 0 40x6"}
@@ -59,6 +62,7 @@ tests:
             exp_annotations: {summary: "Limit api has refused over a tenth of its checks for 10 minutes."}
 
   - name: an outage fires, also where a fallback hides it, and a blip does not
+    interval: 1m
     input_series:
       - {series: 'rlnode_checks_total{job="rl",instance="a",limit="api",result="unavailable"}', values: "0+5x10"}
       - {series: 'rlnode_checks_total{job="rl",instance="a",limit="blip",result="unavailable"}', values: "0x2 5x8"}
@@ -80,6 +84,7 @@ tests:
             exp_annotations: {summary: "a cannot answer."}
 
   - name: lost redundancy fires, and a rolling restart does not
+    interval: 1m
     input_series:
       - {series: 'rlnode_under_replicated_partitions{job="rl",instance="a"}', values: "0 900 0 900 0 0 1365x10"}
       - {series: 'rlnode_lost_partitions_total{job="rl",instance="a"}', values: "0x13 12x3"}
@@ -98,6 +103,7 @@ tests:
             exp_annotations: {summary: "Some keys lost every holder and restarted."}
 
   - name: trouble on one node names it
+    interval: 1m
     input_series:
       - {series: 'rlnode_disk_error{job="rl",instance="a"}', values: "0 1x15"}
       - {series: 'rlnode_disk_error{job="rl",instance="b"}', values: "0x16"}

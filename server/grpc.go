@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"maps"
 	"math"
 	"runtime"
 	"slices"
@@ -20,6 +21,8 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/grpc/status"
 	"google.golang.org/grpc/tap"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/rlnode/rlnode/api/rlnodev1"
 	"github.com/rlnode/rlnode/internal/grpclimit"
@@ -63,8 +66,21 @@ func (s *Server) startGRPC() {
 		s.envoy.Register(calls)
 	}
 	healthpb.RegisterHealthServer(gatedRegistrar{s, s.load.probes}, s.health)
-	reflection.Register(s.grpc)
+	reflection.Register(describable{s.grpc})
 	s.run("grpc", func() error { return s.grpc.Serve(&gatedListener{Listener: s.grpcListener, gate: s.load.grpcConns}) })
+}
+
+// describable lists only the services that reflection can describe, because
+// one that it cannot makes tools fail. Gubernator's has no descriptor under its name.
+type describable struct{ *grpc.Server }
+
+func (d describable) GetServiceInfo() map[string]grpc.ServiceInfo {
+	services := d.Server.GetServiceInfo()
+	maps.DeleteFunc(services, func(name string, _ grpc.ServiceInfo) bool {
+		_, err := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(name))
+		return err != nil
+	})
+	return services
 }
 
 func needOf(method string) role {

@@ -100,8 +100,37 @@ func (v value) fields(names []string, visit func(name string, v value) error) er
 	return nil
 }
 
+// object decodes an object whose names are not known here, down to depth levels.
+func (v value) object(depth int) (map[string]any, error) {
+	fields := map[string]any{}
+	for quoted, rest := cut(v[1:]); len(quoted) > 0; quoted, rest = cut(rest) {
+		name := string(quoted.unquote())
+		if _, repeated := fields[name]; repeated {
+			return nil, bucket.Invalid(quoteName(name), "is given twice")
+		}
+		var field value
+		var decoded any
+		var err error
+		if field, rest = cut(rest); field[0] == '{' && depth > 1 {
+			decoded, err = field.object(depth - 1)
+		} else {
+			d := json.NewDecoder(bytes.NewReader(field))
+			d.UseNumber()
+			err = d.Decode(&decoded)
+		}
+		if err != nil {
+			return nil, err
+		}
+		fields[name] = decoded
+	}
+	return fields, nil
+}
+
+// quoteName keeps a name that the caller chose short, and on one line.
+func quoteName(name string) string { return strconv.Quote(name[:min(len(name), 64)]) }
+
 func unknownField(name string, known []string) error {
-	return bucket.Invalid(strconv.Quote(name[:min(len(name), 64)]), "unknown field; the fields here are %v", known)
+	return bucket.Invalid(quoteName(name), "unknown field; the fields here are %v", known)
 }
 
 // items calls visit for each of the at most limit items of an array.

@@ -1,8 +1,6 @@
 package server
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"sync"
 
@@ -26,14 +24,22 @@ type ruleCache struct{ json, proto ruleMemo }
 
 // fromJSON reads an object, or a string that holds a rule as the file spells it.
 func (c *ruleCache) fromJSON(v value) (bucket.Rule, error) {
-	return c.json.get(v, func() ([]byte, error) {
-		if v[0] == '"' {
-			return v.unquote(), nil
-		}
-		var text bytes.Buffer // without the tabs that YAML forbids
-		err := json.Compact(&text, v)
-		return text.Bytes(), err
-	})
+	return c.json.get(v, func() (bucket.Rule, error) { return parseRule(v) })
+}
+
+// parseRule does not read an object as YAML, which lacks JSON's escape \/.
+func parseRule(v value) (bucket.Rule, error) {
+	if v[0] == '"' {
+		return limits.ParseRuleText(v.unquote())
+	}
+	if v[0] != '{' {
+		return bucket.Rule{}, bucket.Invalid("rule", `must be an object such as {"token_bucket":"60/m"}, not %.32s`, v)
+	}
+	fields, err := v.object(2) // the rule, and its classes
+	if err != nil {
+		return bucket.Rule{}, err
+	}
+	return limits.ParseRule(fields)
 }
 
 func (c *ruleCache) fromProto(m *rlnodev1.Rule) (bucket.Rule, error) {
@@ -44,7 +50,13 @@ func (c *ruleCache) fromProto(m *rlnodev1.Rule) (bucket.Rule, error) {
 	if err != nil {
 		return bucket.Rule{}, bucket.Invalid("rule", "%v", err)
 	}
-	return c.proto.get(key, func() ([]byte, error) { return protojson.MarshalOptions{UseProtoNames: true}.Marshal(m) })
+	return c.proto.get(key, func() (bucket.Rule, error) {
+		text, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(m)
+		if err != nil {
+			return bucket.Rule{}, err
+		}
+		return parseRule(text)
+	})
 }
 
 // ruleMemo is emptied when full, which costs each rule in use one more parse.
@@ -53,8 +65,8 @@ type ruleMemo struct {
 	rules map[string]bucket.Rule
 }
 
-// get returns the rule remembered under key, or parses what text returns.
-func (m *ruleMemo) get(key []byte, text func() ([]byte, error)) (bucket.Rule, error) {
+// get returns the rule remembered under key, or else what parse returns.
+func (m *ruleMemo) get(key []byte, parse func() (bucket.Rule, error)) (bucket.Rule, error) {
 	if len(key) > maxRuleBytes {
 		return bucket.Rule{}, bucket.Invalid("rule", "is over %d bytes", maxRuleBytes)
 	}
@@ -65,10 +77,7 @@ func (m *ruleMemo) get(key []byte, text func() ([]byte, error)) (bucket.Rule, er
 		return rule, nil
 	}
 
-	spelled, err := text()
-	if err == nil {
-		rule, err = limits.ParseRuleText(spelled)
-	}
+	rule, err := parse()
 	if err != nil {
 		return bucket.Rule{}, inRule(err)
 	}

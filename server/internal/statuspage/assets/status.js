@@ -8,7 +8,8 @@ const SERIES = ["allowed", "refused", "waiting"];
 const TONES = ["#3b6fe0", "#8b5cd6", "#17a2b8", "#e07b39", "#c2529a", "#6b9a2f", "#64748b"];
 
 const $ = (id) => document.getElementById(id);
-const count = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 }).format;
+const count = (n) => compact(n < 1 ? n : Math.round(n));
 const exact = new Intl.NumberFormat("en").format;
 
 const history = new Map(); // limit name -> {last, samples}
@@ -163,9 +164,9 @@ function drawMembers(members) {
   fill($("members"), members, () => members.map((m, i) => {
     const state = m.reachable || m.state === "failed" ? m.state : "unreachable";
     const tone = { active: "allowed", joining: "waiting", draining: "waiting" }[state] ?? "refused";
-    const about = [m.addr, m.zone, m.self && "this node"].filter(Boolean).join(" · ");
+    const about = [m.addr, m.zone].filter(Boolean).join(" · ");
     return el("tr", "",
-      el("td", "", toned(el("span", "member", m.name), i), el("small", "dim", about)),
+      el("td", "", toned(el("span", "member", m.name), i), m.self ? el("span", "self dim", "this node") : "", el("small", "dim", about)),
       el("td", "", el("span", `pill ${tone}`, state)),
       el("td", "number", `${(100 * m.share).toFixed(members.length > 20 ? 1 : 0)}%`));
   }));

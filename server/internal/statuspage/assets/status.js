@@ -203,7 +203,8 @@ function problemsOf(node, members, reloadError) {
     reloadError && `The limits file is broken, so the old rules apply: ${reloadError}`,
     differing && `The limits file differs from this node's on: ${differing}`,
     unreachable && `Unreachable: ${unreachable}`,
-    members.length > 1 && node?.under_replicated && `${exact(node.under_replicated)} partitions have fewer copies than configured.`,
+    // A node that has always been alone has lost nothing.
+    node?.roster > 1 && node.under_replicated && `${exact(node.under_replicated)} partitions have fewer copies than configured.`,
     node?.lost_partitions && `${exact(node.lost_partitions)} partitions have restarted after losing every holder.`,
     node?.disk_error && `The data directory cannot be written: ${node.disk_error}`,
   ].filter(Boolean);

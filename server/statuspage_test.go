@@ -1,0 +1,169 @@
+package server_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/node"
+	"github.com/rlnode/rlnode/nodetest"
+	"github.com/rlnode/rlnode/server"
+)
+
+var screenshot = flag.String("screenshot", "", "save a picture of the status page under load to this file; takes a minute")
+
+func TestStatusPage(t *testing.T) {
+	t.Parallel()
+	b := startBrowser(t)
+	const markup = `<img src=x onerror="window.ran=1"><b id="made">'"&amp;` + "\n</td>"
+	file := writeFile(t, filepath.Join(t.TempDir(), "limits.yaml"), testLimits)
+	nodes := nodetest.Cluster(t, 3, node.Config{LimitsFile: file, Logger: quiet()})
+	s := serve(t, withTokens(), nodes[0])
+	spend := func() {
+		for _, req := range []bucket.Request{{Limit: "api", Key: markup}, {Limit: "api", Key: markup}, {Limit: markup, Rule: bucket.FixedWindow(1, time.Hour)}} {
+			if _, err := nodes[1].Check(t.Context(), req); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	spend()
+	spend()
+	if policy := s.get("/").header.Get("Content-Security-Policy"); !strings.Contains(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") {
+		t.Errorf("policy %q", policy)
+	}
+
+	b.open(s.base + "/")
+	b.awaitText("#health", "locked")
+	b.submit("#token", "wrong")
+	b.awaitText("#login-note", "does not know")
+	b.submit("#token", "new")
+	b.awaitText("#health", "healthy")
+	for _, n := range nodes {
+		b.awaitText("#members", n.Addr())
+	}
+	b.await(`document.querySelectorAll("#ring circle").length === 3`)
+	b.awaitText("#limits", markup)
+	b.awaitText("#top", markup)
+
+	b.eval(`document.querySelector("#top button").click()`)
+	b.awaitText("#lookup-result", "over limit0 of 3 left for "+markup)
+	b.submit("#lookup-key", "fresh")
+	b.awaitText("#lookup-result", "would be allowed3 of 3")
+	s.wantRemaining("api", "fresh", 3)
+	b.submit("#lookup-limit", "nope")
+	b.awaitText("#lookup-result", "limit: ")
+
+	spend()
+	b.await(`document.querySelector(".limit.chosen .line.refused").getAttribute("d")`)
+
+	writeFile(t, file, testLimits+"  more: {token_bucket: 1/s}\n  bad: {<b>: 1}\n")
+	b.awaitText("#alerts", "The limits file is broken")
+	b.awaitText("#health", "needs attention")
+
+	if b.eval(`window.ran || document.querySelectorAll("#made, main img").length`) != 0.0 {
+		t.Error("a key became markup")
+	}
+	if len(b.errors) > 0 {
+		t.Errorf("the browser reported %v", b.errors)
+	}
+	s.shutdown()
+	b.awaitText("#health", "no answer")
+}
+
+func TestABrowserOnAnotherPageSpendsNothing(t *testing.T) {
+	t.Parallel()
+	b := startBrowser(t)
+	s := start(t, server.Config{})
+	other := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "<p>another page") }))
+	defer other.Close()
+	tryAll := func(base string) {
+		b.eval(fmt.Sprintf(`Promise.allSettled([
+			fetch("%[1]s/v1/check", {method: "POST", mode: "no-cors", body: '{"limit":"api","key":"k"}'}),
+			fetch("%[1]s/v1/auth?limit=api&key=k", {headers: {"X-Forwarded-For": "192.0.2.1"}}),
+			Object.assign(new Image(), {src: "%[1]s/v1/auth?limit=api&key=k"}).decode(),
+		])`, base))
+	}
+	b.open(other.URL + "/")
+	tryAll(s.base)
+	b.open(strings.Replace(s.base, "127.0.0.1", "rebound.test", 1) + "/healthz")
+	tryAll("")
+	s.wantRemaining("api", "k", 3)
+
+	// From the node's own origin the two fetches do spend, so they were well formed.
+	b.open(s.base + "/healthz")
+	tryAll("")
+	s.wantRemaining("api", "k", 1)
+}
+
+// TestScreenshot makes docs/status.png: go test ./server -run Screenshot -screenshot ../docs/status.png
+func TestScreenshot(t *testing.T) {
+	if *screenshot == "" {
+		t.Skip("needs -screenshot FILE")
+	}
+	nodes := nodetest.Cluster(t, 3, node.Config{Logger: quiet(), Limits: []byte(`
+limits:
+  api:
+    token_bucket: 60/s
+    burst: 120
+    tiers: {free: {token_bucket: 1000/h}, paid: {token_bucket: 10000/h}}
+  db-jobs: {concurrency: 5, hold: 30s}
+  login:   {sliding_window: 5/15s}
+  search:  {token_bucket: 10/s, shadow: true}
+  stripe:  {token_bucket: 100/s, budget: 30%, burst: 60, classes: {interactive: 70%, bulk: 30%}}
+`)})
+	b := startBrowser(t)
+	b.open(serve(t, server.Config{}, nodes[0]).base + "/")
+
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	defer cancel()
+	calls.Go(func() { playTraffic(ctx, nodes, &calls) })
+	time.Sleep(62 * time.Second)
+	b.eval(`document.querySelector("#top button").click()`)
+	b.awaitText("#lookup-result", "left for")
+	b.screenshot(*screenshot, 1360, 850)
+}
+
+// playTraffic sends waves of skewed demand through all the nodes.
+func playTraffic(ctx context.Context, nodes []*node.Node, calls *sync.WaitGroup) {
+	const step = 20 * time.Millisecond
+	random := rand.New(rand.NewPCG(1, 2))
+	tenants := []string{"acme", "globex", "initech", "umbrella", "hooli", "stark", "wayne", "wonka", "tyrell", "soylent"}
+	skewed := rand.NewZipf(random, 1.3, 1, uint64(len(tenants)-1))
+	began, tick := time.Now(), time.Tick(step)
+	for ctx.Err() == nil {
+		<-tick
+		// send starts the calls of one step, at a rate a second that swings round mean.
+		send := func(mean, swing, seconds float64, wait bool, req func() bucket.Request) {
+			rate := mean + swing*math.Sin(2*math.Pi*time.Since(began).Seconds()/seconds)
+			for range int(rate*step.Seconds() + random.Float64()) {
+				n, r := nodes[random.IntN(len(nodes))], req()
+				calls.Go(func() {
+					if !wait {
+						_, _ = n.Check(ctx, r)
+					} else if d, _ := n.Wait(ctx, r); d.Permit != "" {
+						time.Sleep(400 * time.Millisecond)
+						_ = n.Release(ctx, d.Permit, r)
+					}
+				})
+			}
+		}
+		send(380, 200, 37, false, func() bucket.Request { return bucket.Request{Limit: "api", Key: tenants[skewed.Uint64()]} })
+		send(25, 20, 51, false, func() bucket.Request { return bucket.Request{Limit: "login", Key: fmt.Sprint("user", random.IntN(70))} })
+		send(70, 30, 23, false, func() bucket.Request { return bucket.Request{Limit: "search", Key: tenants[skewed.Uint64()]} })
+		send(30, 24, 44, true, func() bucket.Request { return bucket.Request{Limit: "stripe", Class: "bulk"} })
+		send(10, 7, 27, true, func() bucket.Request { return bucket.Request{Limit: "db-jobs"} })
+	}
+}

@@ -65,13 +65,9 @@ func (c *change) read(in *wire.Reader, partitions int) (onward, records []byte) 
 	return onward, in.Next(in.Fixed())
 }
 
-// Answers takes the outcomes that the last holder gives out.
-type Answers interface {
-	Answer(t queue.Ticket, out link.Outcome)
-}
-
-// ReceiveCopy acts on a Copy item.
-func (h *Holder) ReceiveCopy(in *wire.Reader, answers Answers, now ledger.Instant) error {
+// ReceiveCopy acts on a Copy item. If the asker is to be answered now, it
+// sets t and out, for the caller to deliver.
+func (h *Holder) ReceiveCopy(in *wire.Reader, now ledger.Instant, t *queue.Ticket, out *link.Outcome) error {
 	var c change
 	onward, records := c.read(in, len(h.parts))
 	if in.Err() != nil {
@@ -103,7 +99,7 @@ func (h *Holder) ReceiveCopy(in *wire.Reader, answers Answers, now ledger.Instan
 	if c.restore {
 		h.conclude(&c)
 	} else {
-		answers.Answer(c.ticket, c.outcome)
+		*t, *out = c.ticket, c.outcome
 	}
 	return nil
 }

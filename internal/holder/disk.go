@@ -102,7 +102,7 @@ func (h *Holder) Flushed(ticket uint64, err error, now ledger.Instant) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.flushed < d.checkpoint {
-		h.Alarm(now)
+		h.Changed(now)
 	}
 	d.flushed = max(d.flushed, ticket)
 	done := 0

@@ -130,7 +130,7 @@ func (h *Holder) ReceiveFill(from roster.ID, in *wire.Reader, now ledger.Instant
 	}
 	p.complete = true
 	if h.incomplete.Add(-1) == 0 {
-		h.Alarm(now)
+		h.Changed(now)
 	}
 	return nil
 }

@@ -27,16 +27,19 @@ type Config struct {
 	Journal    Journal // nil: no data directory
 	// Alarm asks for a call of Tick at the given instant, or sooner.
 	Alarm func(at ledger.Instant)
+	// Changed says that Ready or Salvaging may now answer differently.
+	Changed func(now ledger.Instant)
 }
 
-// Holder is safe for concurrent use, but calls of Install, Abandon and Tick
-// must not overlap. Locks are taken in the order mu, a partition's, the rest.
+// Holder is safe for concurrent use, but calls of Tick must not overlap.
+// Locks are taken in the order mu, a partition's, the rest.
 type Holder struct {
 	Config
 	self  roster.ID
 	parts []partition
 
 	serving    atomic.Bool
+	solitary   atomic.Bool // some partition may have no other holder
 	lost       atomic.Int64
 	incomplete atomic.Int64 // partitions that await a Fill
 
@@ -115,12 +118,15 @@ func (h *Holder) Install(v *roster.View, member bool, now ledger.Instant) {
 	next := &view{View: v, peers: h.Links.Members(v.Roster)}
 	// Across a gap anything may have happened to a partition, and changed back.
 	gap := h.view == nil || v.Number != h.view.Number+1
+	solitary := false
 	for i := range h.parts {
 		p := &h.parts[i]
 		p.mu.Lock()
 		h.move(p, next, member, gap, now)
+		solitary = solitary || p.alone
 		p.mu.Unlock()
 	}
+	h.solitary.Store(solitary)
 	h.view, h.member = next, member
 	h.fills.plan(h, now)
 	h.disk.restart()

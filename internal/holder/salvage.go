@@ -66,7 +66,8 @@ func (h *Holder) Recover(from link.Stamp, partition int, records []byte, at ledg
 func (h *Holder) Abandon(now ledger.Instant) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.view == nil {
+	if !h.member {
+		h.view = nil
 		return
 	}
 	if h.Journal != nil {
@@ -83,7 +84,7 @@ func (h *Holder) Abandon(now ledger.Instant) {
 		p.mu.Unlock()
 	}
 	h.incomplete.Store(0)
-	h.view, h.fills.sources = nil, nil
+	h.view, h.member, h.fills.sources = nil, false, nil
 }
 
 // Salvaging reports whether the node has saved state that is not yet merged.
@@ -110,7 +111,7 @@ func (s *salvage) send(h *Holder, now ledger.Instant) {
 		if h.Journal != nil {
 			h.Journal.DropEarlier()
 		}
-		h.Alarm(now)
+		h.Changed(now)
 		return
 	}
 	bytes := 0

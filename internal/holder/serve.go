@@ -10,6 +10,9 @@ import (
 // Alone decides op on the spot if no other holder or disk need hear of it
 // first, and reports whether it did. It is the whole path on a single node.
 func (h *Holder) Alone(hash uint64, op *ledger.Op, now ledger.Instant, res *ledger.Result) bool {
+	if !h.solitary.Load() {
+		return false
+	}
 	p := &h.parts[roster.PartitionOf(hash, len(h.parts))]
 	p.mu.Lock()
 	if !p.alone || op.Spec.Rule.Durable || !h.serving.Load() {
@@ -58,7 +61,7 @@ func (h *Holder) apply(p *partition, op *ledger.Op, t queue.Ticket, now ledger.I
 	if res.Recall {
 		h.recall(p, op)
 	}
-	if p.queues.Len() > 0 {
+	if p.listed || p.queues.Len() > 0 || p.queues.Next() != 0 {
 		h.schedule(p)
 	}
 }

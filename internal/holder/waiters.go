@@ -30,7 +30,8 @@ func (w *waiting) list(into []*partition) []*partition {
 
 // schedule arranges the next look at p's waiters. The caller holds p.mu.
 func (h *Holder) schedule(p *partition) {
-	if wanted := p.queues.Len() > 0; wanted != p.listed {
+	next := p.queues.Next()
+	if wanted := next != 0 || p.queues.Len() > 0; wanted != p.listed {
 		p.listed = wanted
 		h.waiting.mu.Lock()
 		if wanted {
@@ -40,7 +41,6 @@ func (h *Holder) schedule(p *partition) {
 		}
 		h.waiting.mu.Unlock()
 	}
-	next := p.queues.Next()
 	if p.due.Swap(int64(next)) != int64(next) && next != 0 {
 		h.Alarm(next)
 	}
@@ -49,15 +49,17 @@ func (h *Holder) schedule(p *partition) {
 func (h *Holder) grantWaiters(now ledger.Instant) {
 	h.waiting.spare = h.waiting.list(h.waiting.spare)
 	for _, p := range h.waiting.spare {
-		if due := ledger.Instant(p.due.Load()); due > now {
-			h.Alarm(due)
+		if due := ledger.Instant(p.due.Load()); due > now || due == 0 {
+			if due != 0 {
+				h.Alarm(due)
+			}
 			continue
 		}
 		p.mu.Lock()
-		p.due.Store(0)
 		if p.queues.Len() > 0 && h.obstacle(p, false) != 0 {
 			h.Alarm(now.Add(blockedRecheck))
 		} else {
+			p.due.Store(0)
 			h.grant(p, now)
 		}
 		p.mu.Unlock()
@@ -69,6 +71,9 @@ func (h *Holder) grant(p *partition, now ledger.Instant) {
 		out := link.Outcome{Result: *res}
 		if res.Recall {
 			h.recall(p, op)
+		}
+		if res.Status == ledger.Queued {
+			return
 		}
 		if out.Changed && op.Spec.Rule.Durable && h.obstacle(p, true) == link.NoDisk {
 			out = link.Outcome{Fault: link.NoDisk}

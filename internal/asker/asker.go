@@ -1,0 +1,230 @@
+// Package asker takes a process's calls to the owners of their keys. It
+// routes and resends asks, joins several into one all-or-nothing job, keeps
+// waiters through changes of owner, and answers hot keys from leases. A node
+// and a client use it alike.
+//
+// It does no I/O, starts no goroutines and reads no clock.
+package asker
+
+import (
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rlnode/rlnode/internal/holder"
+	"github.com/rlnode/rlnode/internal/ledger"
+	"github.com/rlnode/rlnode/internal/link"
+	"github.com/rlnode/rlnode/internal/roster"
+)
+
+// Config is what an Asker needs.
+type Config struct {
+	Links *link.Table
+	Local *holder.Holder // nil in a client
+	Book  *ledger.Book   // for the buckets of on_unavailable: local
+	// FailoverWait is how long an ask may go unanswered.
+	FailoverWait time.Duration
+	Rand         *rand.Rand
+	// Alarm asks for a call of Tick at the given instant, or sooner.
+	Alarm func(at ledger.Instant)
+	// Count reports the answers that Quick gave, in bulk. It may be nil.
+	Count func(spec *ledger.Spec, key string, allowed, refused int64)
+}
+
+// Asker is safe for concurrent use. Its lock is taken before a partition's.
+type Asker struct {
+	Config
+	self roster.ID
+	hot  hotTable
+
+	mu       sync.Mutex
+	view     *view
+	down     bool // no decision can be had: fail at once
+	closed   bool
+	calls    calls
+	holds    uint64 // hold IDs used
+	parked   bool   // some leg waits for a route or a roster
+	delayed  []delay
+	nextScan ledger.Instant
+	chores   []*Job // spare jobs for settles and leases
+	fallback ledger.Partition
+}
+
+// view is a roster's view with its members' peers.
+type view struct {
+	*roster.View
+	peers []*link.Peer
+}
+
+// delay is a job that tries again at an instant.
+type delay struct {
+	job   *Job
+	round uint64
+	at    ledger.Instant
+}
+
+const scanEvery = 50 * time.Millisecond
+
+// New returns an Asker that has no roster yet.
+func New(cfg Config) *Asker {
+	a := &Asker{Config: cfg, self: cfg.Links.Self()}
+	a.fallback.Init(cfg.Book)
+	return a
+}
+
+// SetView routes by v from now on. continues says that v is a later roster of
+// the same cluster, so that asks in flight may still be answered.
+func (a *Asker) SetView(v *roster.View, continues bool, now ledger.Instant) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	old := a.view
+	a.view = &view{View: v, peers: a.Links.Members(v.Roster)}
+	// A member that left in good order passed on everything it was sent.
+	var failed []roster.ID
+	if old != nil {
+		for _, e := range old.Members {
+			next := v.Find(e.ID)
+			if e.State != roster.Failed && (next != nil && next.State == roster.Failed || next == nil && e.State != roster.Draining) {
+				failed = append(failed, e.ID)
+			}
+		}
+	}
+	a.resend(now, func(l *Leg) bool {
+		if !continues || l.state == queued && !a.ownerUnchanged(l) {
+			return true
+		}
+		for _, id := range failed {
+			if l.passes(id) {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// Forget parks every ask until the next SetView, because what was queued for
+// sending has been dropped.
+func (a *Asker) Forget(now ledger.Instant) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.view = nil
+	a.resend(now, func(*Leg) bool { return true })
+}
+
+// Rerouted notes that id's route changed. With lost, asks that were passing
+// through it are sent again, which may charge them twice.
+func (a *Asker) Rerouted(id roster.ID, lost bool, now ledger.Instant) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if lost || a.parked {
+		a.resend(now, func(l *Leg) bool { return lost && l.passes(id) })
+	}
+}
+
+// SetDown says whether the cluster is known to be out of reach. While it is,
+// asks fail at once.
+func (a *Asker) SetDown(down bool, now ledger.Instant) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if down == a.down || a.closed {
+		return
+	}
+	a.down = down
+	a.resend(now, func(*Leg) bool { return down })
+}
+
+// Close ends every job as unavailable, and every later one.
+func (a *Asker) Close(now ledger.Instant) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.down, a.closed = true, true
+	a.resend(now, func(*Leg) bool { return true })
+	for i := range a.delayed {
+		a.delayed[i].at = now
+	}
+	a.retryDelayed(now)
+}
+
+// resend sends the parked legs again, and those in flight that match.
+func (a *Asker) resend(now ledger.Instant, match func(*Leg) bool) {
+	a.parked = false
+	for _, ref := range a.calls.list(func(l *Leg) bool { return l.state == parked || match(l) }) {
+		if l := a.calls.find(ref); l != nil {
+			a.again(l, now)
+		}
+	}
+}
+
+// Tick does what is due.
+func (a *Asker) Tick(now ledger.Instant) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.retryDelayed(now)
+	if now < a.nextScan {
+		a.Alarm(a.nextScan)
+		return
+	}
+	a.nextScan = now.Add(scanEvery)
+	a.Alarm(a.nextScan)
+	// A process that was frozen has answers waiting to be read: an ask fails
+	// only on the second scan that finds it overdue.
+	for _, ref := range a.calls.list(func(l *Leg) bool { return l.state == parked || l.due <= now }) {
+		switch l := a.calls.find(ref); {
+		case l == nil:
+		case l.state == queued || l.due > now:
+			a.again(l, now)
+		case !l.overdue:
+			l.overdue = true
+		default:
+			a.giveUp(l, link.Unavailable, now)
+			a.advance(l.job, now)
+		}
+	}
+	a.tendLeases(now)
+	a.fallback.Sweep(now, 64+a.fallback.Len()/64)
+}
+
+func (a *Asker) delay(j *Job, d time.Duration, now ledger.Instant) {
+	a.delayed = append(a.delayed, delay{job: j, round: j.round, at: now.Add(d)})
+	a.Alarm(now.Add(d))
+}
+
+func (a *Asker) retryDelayed(now ledger.Instant) {
+	list := a.delayed
+	a.delayed = nil
+	for _, d := range list {
+		switch {
+		case d.job.round != d.round: // cancelled
+		case d.at <= now:
+			a.attempt(d.job, now)
+		default:
+			a.delayed = append(a.delayed, d)
+			a.Alarm(d.at)
+		}
+	}
+}
+
+// Mark returns a mark for Unanswered, which is after every ask made so far.
+func (a *Asker) Mark() uint64 {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.calls.count
+}
+
+// Unanswered reports whether an ask made before mark awaits its answer.
+// Waiters in queues do not count.
+func (a *Asker) Unanswered(mark uint64) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.ContainsFunc(a.calls.slots, func(l *Leg) bool {
+		return l != nil && l.state != queued && l.call>>slotBits <= mark
+	})
+}
+
+// Idle reports whether the asker has no job at all.
+func (a *Asker) Idle() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.calls.free) == len(a.calls.slots) && len(a.delayed) == 0 && len(a.hot.keys) == 0
+}

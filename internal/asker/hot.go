@@ -1,0 +1,264 @@
+package asker
+
+import (
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/ledger"
+	"github.com/rlnode/rlnode/internal/link"
+)
+
+const (
+	hotSlots = 4096
+	// A key is hot once it is seen hotAfter times within one heat window of
+	// 2^heatShift ns, about 130 ms. A lease then saves more asks than it costs.
+	hotAfter  = 16
+	heatShift = 27
+	// A key cools when it has had fewer calls than this in two scans.
+	coolBelow = 4
+	// rememberFor bounds how long a refusal is repeated without asking, so that
+	// refunds, resets and new rules show promptly.
+	rememberFor = 100 * time.Millisecond
+)
+
+// hotTable holds the keys that are answered without asking. Reading slots and
+// spending from a lease take no lock; everything else takes the asker's.
+type hotTable struct {
+	slots [hotSlots]atomic.Pointer[hotKey]
+	heat  [hotSlots]heat
+	keys  []*hotKey
+	off   bool // the process is stopping
+}
+
+// heat counts calls on whichever key dominates a slot.
+type heat struct {
+	tag    uint16
+	window uint8
+	count  uint8
+}
+
+type hotKey struct {
+	spec    *ledger.Spec
+	key     string
+	hash    uint64
+	lease   atomic.Pointer[lease]
+	refusal atomic.Pointer[refusal]
+
+	tier     string
+	calls    int64 // since the last scan
+	earlier  int64 // in the scan before
+	spent    int64 // units since the last lease was asked for
+	lastAsk  ledger.Instant
+	asking   bool
+	recalled bool // while asking: the lease is to be settled on arrival
+	retired  bool
+	notUntil ledger.Instant // after a lease was refused
+	forgotAt ledger.Instant // answers to earlier asks are not remembered
+
+	_       [64]byte // keeps the counter off the line that every call reads
+	refused atomic.Int64
+}
+
+// refusal is an owner's no, repeated for requests of the same cost.
+type refusal struct {
+	cost             int64
+	reason           bucket.Reason
+	remaining        int64
+	until            ledger.Instant
+	retryAt, resetAt ledger.Instant
+}
+
+func slotOf(hash uint64) uint64 { return hash >> 32 % hotSlots }
+
+func (t *hotTable) find(hash uint64, op *ledger.Op) *hotKey {
+	h := t.slots[slotOf(hash)].Load()
+	if h == nil || h.hash != hash || h.spec != op.Spec || h.key != op.Key {
+		return nil
+	}
+	return h
+}
+
+// Quick answers a lone check from a lease or a remembered refusal, without a
+// lock, and reports whether it could. Such answers reach Config.Count later.
+func (a *Asker) Quick(hash uint64, op *ledger.Op, now ledger.Instant, res *ledger.Result) bool {
+	h := a.hot.find(hash, op)
+	if h == nil {
+		return false
+	}
+	if l := h.lease.Load(); l != nil {
+		if ok, low := l.spend(op.Cost, 1, now, res); ok {
+			if low {
+				a.mu.Lock()
+				a.askLease(h, now)
+				a.mu.Unlock()
+			}
+			return true
+		}
+	}
+	if h.repeatRefusal(op, now, res) {
+		h.refused.Add(1)
+		return true
+	}
+	return false
+}
+
+func (h *hotKey) repeatRefusal(op *ledger.Op, now ledger.Instant, res *ledger.Result) bool {
+	r := h.refusal.Load()
+	if r == nil || now >= r.until || op.Cost != r.cost || op.Class != "" || op.Priority != 0 {
+		return false
+	}
+	*res = ledger.Result{
+		Status: ledger.Refused, Reason: r.reason, Remaining: r.remaining,
+		Retry: r.retryAt.Sub(now), Reset: max(r.resetAt.Sub(now), 0),
+	}
+	return true
+}
+
+// answerHere answers a leg of a check from a lease or a remembered refusal,
+// if it can, and notes the demand either way.
+func (a *Asker) answerHere(l *Leg, now ledger.Instant) bool {
+	if l.Op.Spec.Rule.Algorithm == bucket.Unlimited {
+		l.state, l.Op.Kind, l.Out = done, ledger.Take, link.Outcome{Result: ledger.Result{Status: ledger.Granted}}
+		return true
+	}
+	h := a.hot.find(l.Hash, &l.Op)
+	if h == nil {
+		a.warm(l, now)
+		return false
+	}
+	h.calls++
+	l.Out.Fault, l.Degraded = 0, false
+	if held := h.lease.Load(); held != nil {
+		if ok, low := held.spend(l.Op.Cost, 0, now, &l.Out.Result); ok {
+			held.pins++
+			l.state, l.lease = done, held
+			if low {
+				a.askLease(h, now)
+			}
+			return true
+		}
+	}
+	if !l.job.Wait && h.repeatRefusal(&l.Op, now, &l.Out.Result) {
+		l.state, l.Asked = done, 0
+		return true
+	}
+	h.spent += l.Op.Cost
+	return false
+}
+
+// warm counts a call on a key that is not hot, and makes it so if that is due.
+func (a *Asker) warm(l *Leg, now ledger.Instant) {
+	t, slot := &a.hot, slotOf(l.Hash)
+	c, tag, window := &t.heat[slot], uint16(l.Hash>>48), uint8(now>>heatShift)
+	switch {
+	case c.window != window || c.count == 0:
+		*c = heat{tag: tag, window: window, count: 1}
+	case c.tag != tag:
+		c.count--
+	case c.count < hotAfter:
+		c.count++
+	case t.slots[slot].Load() == nil && !t.off:
+		h := &hotKey{
+			spec: l.Op.Spec, key: strings.Clone(l.Op.Key), hash: l.Hash, tier: strings.Clone(l.Tier),
+			calls: hotAfter, spent: hotAfter * min(l.Op.Cost, maxLease), lastAsk: now,
+		}
+		c.count, t.keys = 0, append(t.keys, h)
+		t.slots[slot].Store(h)
+	}
+}
+
+// learn uses an owner's answer to a check: a yes on a hot key calls for a
+// lease, and a no is remembered.
+func (a *Asker) learn(l *Leg, now ledger.Instant) {
+	if l.state != done || l.lease != nil || l.Asked == 0 || l.Degraded || l.Out.Fault != 0 {
+		return
+	}
+	h, out := a.hot.find(l.Hash, &l.Op), &l.Out
+	switch {
+	case h == nil:
+	case out.Status == ledger.Granted:
+		if held := h.lease.Load(); held != nil {
+			held.outside.Store(out.Remaining)
+			out.Remaining += held.left()
+		}
+		a.askLease(h, now)
+	case out.Status != ledger.Refused || l.Op.Force || l.Op.Wait || l.Op.Class != "" || l.Op.Priority != 0 || isPermit(l):
+	case out.Reason == bucket.OverLimit || out.Reason == bucket.Paused:
+		until := l.Asked.Add(min(out.Retry, rememberFor))
+		if r := h.refusal.Load(); until > now && l.Asked > h.forgotAt && (r == nil || now >= r.until) {
+			h.refusal.Store(&refusal{
+				cost: l.Op.Cost, reason: out.Reason, remaining: out.Remaining,
+				until: until, retryAt: now.Add(out.Retry), resetAt: now.Add(out.Reset),
+			})
+		}
+	}
+}
+
+// recall settles the lease on the key with the given hash, and forgets its refusal.
+func (a *Asker) recall(hash uint64, now ledger.Instant) {
+	if h := a.hot.slots[slotOf(hash)].Load(); h != nil && h.hash == hash {
+		h.refusal.Store(nil)
+		h.recalled, h.forgotAt = h.asking, now
+		a.replaceLease(h, nil, now)
+	}
+}
+
+// tendLeases renews the leases of keys in use, and retires the others.
+func (a *Asker) tendLeases(now ledger.Instant) {
+	kept := a.hot.keys[:0]
+	for _, h := range a.hot.keys {
+		a.report(h)
+		held := h.lease.Load()
+		switch {
+		case h.calls+h.earlier < coolBelow || a.hot.off:
+			h.retired = true
+			a.hot.slots[slotOf(h.hash)].Store(nil)
+			a.replaceLease(h, nil, now)
+			continue
+		case held == nil:
+		case now >= held.until:
+			a.replaceLease(h, nil, now)
+		case now.Sub(held.asked) >= renewAfter:
+			a.askLease(h, now)
+		}
+		h.calls, h.earlier = 0, h.calls
+		kept = append(kept, h)
+	}
+	clear(a.hot.keys[len(kept):])
+	a.hot.keys = kept
+}
+
+// report passes on the counts of what Quick has answered.
+func (a *Asker) report(h *hotKey) {
+	var allowed int64
+	if held := h.lease.Load(); held != nil {
+		allowed = held.takeCalls()
+	}
+	a.count(h, allowed, h.refused.Swap(0))
+}
+
+func (a *Asker) count(h *hotKey, allowed, refused int64) {
+	h.calls += allowed + refused
+	if a.Count != nil && allowed+refused > 0 {
+		a.Count(h.spec, h.key, allowed, refused)
+	}
+}
+
+// Report brings Config.Count up to date.
+func (a *Asker) Report() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, h := range a.hot.keys {
+		a.report(h)
+	}
+}
+
+// StopLeasing settles every lease and takes no more.
+func (a *Asker) StopLeasing(now ledger.Instant) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.hot.off = true
+	a.tendLeases(now)
+}

@@ -1,0 +1,99 @@
+package caller
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/asker"
+	"github.com/rlnode/rlnode/internal/ledger"
+)
+
+// batch is the jobs of one Batch, which share one wait. Batches are reused.
+type batch struct {
+	legs    []asker.Leg
+	jobs    []asker.Job
+	started []*asker.Job
+	result  []int // of each started job
+	pending int   // under the asker's lock
+	done    chan struct{}
+	finish  func(*asker.Job)
+}
+
+func newBatch(spare *sync.Pool, size int) *batch {
+	b, ok := spare.Get().(*batch)
+	if !ok {
+		b = &batch{done: make(chan struct{}, 1)}
+		b.finish = func(*asker.Job) {
+			if b.pending--; b.pending == 0 {
+				b.done <- struct{}{}
+			}
+		}
+	}
+	b.legs, b.jobs = slices.Grow(b.legs[:0], size)[:size], slices.Grow(b.jobs[:0], size)[:size]
+	b.started, b.result = b.started[:0], b.result[:0]
+	return b
+}
+
+// Batch implements bucket.Limiter.
+func (c *Caller) Batch(ctx context.Context, reqs []bucket.Request) ([]bucket.Result, error) {
+	if len(reqs) > bucket.MaxBatch {
+		return nil, bucket.Invalid("checks", "%d in one batch; the most is %d", len(reqs), bucket.MaxBatch)
+	}
+	if err := c.usable(ctx); err != nil {
+		return nil, err
+	}
+	if c.Tracer != nil {
+		defer c.batchSpan(ctx, len(reqs))()
+	}
+	results, now := make([]bucket.Result, len(reqs)), c.Clock.Now()
+	b := newBatch(&c.batches, len(reqs))
+	defer c.batches.Put(b)
+	for i := range reqs {
+		r, l := &results[i], &b.legs[i]
+		*l = asker.Leg{Tier: reqs[i].Tier}
+		if l.Hash, r.Err = c.resolve(&reqs[i], ledger.Take, &l.Op); r.Err != nil {
+			continue
+		}
+		// Once one check is with the asker, a later one of its key must not overtake it.
+		done := false
+		if len(b.started) == 0 {
+			done, r.Err = c.checkHere(l.Hash, &l.Op, now, &r.Decision)
+		}
+		if !done {
+			b.jobs[i].Legs, b.jobs[i].Done = b.legs[i:i+1], b.finish
+			b.started, b.result = append(b.started, &b.jobs[i]), append(b.result, i)
+		}
+	}
+	if b.pending = len(b.started); b.pending == 0 {
+		return results, nil
+	}
+	c.Asker.Start(now, b.started...)
+	c.awaitBatch(ctx, b, results)
+	for at, j := range b.started {
+		if r := &results[b.result[at]]; r.Err == nil {
+			r.Decision, r.Err = c.verdict(j)
+		}
+	}
+	return results, nil
+}
+
+// awaitBatch returns when b's jobs are done, or cancelled with an error in their results.
+func (c *Caller) awaitBatch(ctx context.Context, b *batch, results []bucket.Result) {
+	select {
+	case <-b.done:
+		return
+	case <-ctx.Done():
+	}
+	err, now := unanswered(ctx), c.Clock.Now()
+	for at, j := range b.started {
+		if c.Asker.Cancel(j, now) {
+			results[b.result[at]] = bucket.Result{Decision: failed(err), Err: err}
+		}
+	}
+	select {
+	case <-b.done:
+	default:
+	}
+}

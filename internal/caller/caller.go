@@ -1,0 +1,167 @@
+// Package caller implements bucket.Limiter, once, for a node and a client: it
+// resolves each request's rule, blocks the calling goroutine on the asker, and
+// turns the outcome into a Decision.
+package caller
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/asker"
+	"github.com/rlnode/rlnode/internal/clock"
+	"github.com/rlnode/rlnode/internal/ledger"
+	"github.com/rlnode/rlnode/internal/policy"
+	"github.com/rlnode/rlnode/internal/roster"
+	"github.com/rlnode/rlnode/internal/stats"
+)
+
+// Caller is safe for concurrent use. Set its fields before the first call.
+type Caller struct {
+	Clock  *clock.Clock
+	Policy *policy.Policy
+	Asker  *asker.Asker
+	Stats  *stats.Stats
+	Tracer trace.Tracer // nil: no spans
+	// Publish sends a throttle to the fleet.
+	Publish func(ctx context.Context, delta []byte) error
+	// NoDisk makes a durable rule an error: this node could not keep it.
+	NoDisk bool
+
+	closed  atomic.Bool
+	spare   sync.Pool // of *call
+	batches sync.Pool // of *batch
+}
+
+var _ bucket.Limiter = (*Caller)(nil)
+
+// Refuse fails all later calls.
+func (c *Caller) Refuse() { c.closed.Store(true) }
+
+// Close fails the calls under way, and all later ones.
+func (c *Caller) Close() {
+	c.Refuse()
+	c.Asker.Close(c.Clock.Now())
+}
+
+// usable says why no call can be made, if none can.
+func (c *Caller) usable(ctx context.Context) error {
+	if c.closed.Load() {
+		return fmt.Errorf("%w: closed", bucket.ErrUnavailable)
+	}
+	return ctx.Err()
+}
+
+// resolve fills in the op that req asks for, and returns its key's hash.
+func (c *Caller) resolve(req *bucket.Request, kind ledger.Kind, op *ledger.Op) (hash uint64, err error) {
+	spec, key, err := c.Policy.Resolve(req)
+	if err != nil {
+		return 0, err
+	}
+	if spec.Rule.Durable && c.NoDisk {
+		return 0, errNoDisk(spec.Name)
+	}
+	op.Kind, op.Spec, op.Key, op.Cost = kind, spec, key, max(req.Cost, 1)
+	op.Class, op.Priority = req.Class, req.Priority
+	return roster.Hash(spec.Seed, key), nil
+}
+
+// Check implements bucket.Limiter.
+func (c *Caller) Check(ctx context.Context, reqs ...bucket.Request) (d bucket.Decision, err error) {
+	if len(reqs) != 1 || c.Tracer != nil {
+		return c.traced(ctx, "rlnode.Check", reqs, false)
+	}
+	if err := c.usable(ctx); err != nil {
+		return failed(err), err
+	}
+	var op ledger.Op
+	hash, err := c.resolve(&reqs[0], ledger.Take, &op)
+	if err != nil {
+		return d, err
+	}
+	now := c.Clock.Now()
+	if done, err := c.checkHere(hash, &op, now, &d); done {
+		return d, err
+	}
+	k := c.newCall()
+	defer c.release(k)
+	k.add(&op, hash, reqs[0].Tier)
+	if err := c.run(ctx, k, now); err != nil {
+		return failed(err), err
+	}
+	return c.verdict(&k.job)
+}
+
+// checkHere answers a lone check that needs no other process and no waiting,
+// and reports whether it did.
+func (c *Caller) checkHere(hash uint64, op *ledger.Op, now ledger.Instant, d *bucket.Decision) (bool, error) {
+	var res ledger.Result
+	if c.Asker.Quick(hash, op, now, &res) {
+		describe(op.Spec, &res, d)
+		if d.Shadowed {
+			c.Stats.Limit(op.Spec).Shadowed.Add(1)
+		}
+		return true, nil
+	}
+	local := c.Asker.Local
+	if local == nil || op.Spec.Rule.Algorithm == bucket.Permits || !local.Alone(hash, op, now, &res) {
+		return false, nil
+	}
+	describe(op.Spec, &res, d)
+	c.count(op, d)
+	return true, undecided(d)
+}
+
+// Wait implements bucket.Limiter.
+func (c *Caller) Wait(ctx context.Context, reqs ...bucket.Request) (bucket.Decision, error) {
+	return c.traced(ctx, "rlnode.Wait", reqs, true)
+}
+
+// check is Check or Wait, for any number of requests.
+func (c *Caller) check(ctx context.Context, reqs []bucket.Request, wait bool) (bucket.Decision, error) {
+	k := c.newCall()
+	defer c.release(k)
+	if err := c.addAll(ctx, k, reqs, ledger.Take); err != nil {
+		return failed(err), err
+	}
+	if wait {
+		return c.wait(ctx, k)
+	}
+	if err := c.run(ctx, k, c.Clock.Now()); err != nil {
+		return failed(err), err
+	}
+	return c.verdict(&k.job)
+}
+
+// CheckEach implements bucket.Limiter.
+func (c *Caller) CheckEach(ctx context.Context, reqs []bucket.Request) ([]bucket.Decision, error) {
+	k := c.newCall()
+	defer c.release(k)
+	if err := c.addAll(ctx, k, reqs, ledger.Take); err != nil {
+		return nil, err
+	}
+	k.job.Each = true
+	if err := c.run(ctx, k, c.Clock.Now()); err != nil {
+		return nil, err
+	}
+	all, err := c.verdict(&k.job)
+	if err != nil {
+		return nil, err
+	}
+	each := make([]bucket.Decision, len(reqs))
+	for i, at := range k.legOf {
+		l := &k.job.Legs[at]
+		if _, err := legDecision(l, &each[i]); err != nil {
+			return nil, err
+		}
+		each[i].Permit, each[i].PermitFor = all.Permit, all.PermitFor
+		if !all.Allowed && l.Out.Status == ledger.Granted { // it was given back
+			each[i].Remaining = min(each[i].Remaining+l.Op.Cost, each[i].Capacity)
+		}
+	}
+	return each, nil
+}

@@ -1,0 +1,154 @@
+package caller
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/asker"
+	"github.com/rlnode/rlnode/internal/ledger"
+	"github.com/rlnode/rlnode/internal/link"
+	"github.com/rlnode/rlnode/internal/stats"
+)
+
+// describe overwrites d with what res says about a check.
+func describe(spec *ledger.Spec, res *ledger.Result, d *bucket.Decision) {
+	rule := &spec.Rule
+	*d = bucket.Decision{
+		Allowed: res.Status == ledger.Granted, Algorithm: rule.Algorithm, Limit: spec.Name,
+		Capacity: rule.Capacity(), Remaining: res.Remaining, ResetAfter: res.Reset, Amount: rule.Amount, Period: rule.Period,
+	}
+	if d.Allowed {
+		return
+	}
+	d.Reason = max(res.Reason, bucket.OverLimit)
+	if rule.Shadow {
+		d.Allowed, d.Shadowed = true, true
+	} else {
+		d.RetryAfter = res.Retry
+	}
+}
+
+// legDecision overwrites d with a leg's outcome. heard is false if the leg was never asked.
+func legDecision(l *asker.Leg, d *bucket.Decision) (heard bool, err error) {
+	spec := l.Op.Spec
+	describe(spec, &l.Out.Result, d)
+	d.Degraded = l.Degraded
+	switch l.Out.Fault {
+	case 0:
+		return l.Out.Status != 0, undecided(d)
+	case link.NoDisk:
+		err = errNoDisk(spec.Name)
+	case link.Forbidden:
+		err = bucket.ErrForbidden
+	case link.BadRule:
+		err = bucket.Invalid("rule", "a holder of this key cannot use the rule of %q; is its time zone known there?", spec.Name)
+	default:
+		err = fmt.Errorf("%w: no answer from the holders of this key of %q", bucket.ErrUnavailable, spec.Name)
+	}
+	if l.Passed() { // a shadow limit refuses nothing, even in an outage
+		d.Shadowed, d.Degraded, d.Reason = false, true, 0
+		return true, nil
+	}
+	d.Allowed, d.Shadowed, d.Reason = false, false, failed(err).Reason
+	return true, err
+}
+
+func errNoDisk(limit string) error {
+	return bucket.Invalid("durable", "limit %q is durable, which needs a data directory on every node", limit)
+}
+
+// undecided returns the error that goes with a refusal for lack of memory.
+func undecided(d *bucket.Decision) error {
+	if d.Allowed || d.Reason != bucket.OutOfMemory {
+		return nil
+	}
+	return fmt.Errorf("%w: no room for a new key of %q", bucket.ErrOutOfMemory, d.Limit)
+}
+
+// failed is the Decision that goes with err.
+func failed(err error) bucket.Decision {
+	if errors.Is(err, bucket.ErrUnavailable) {
+		return bucket.Decision{Reason: bucket.Unavailable}
+	}
+	return bucket.Decision{}
+}
+
+// verdict sums up a finished check, and counts it.
+func (c *Caller) verdict(j *asker.Job) (bucket.Decision, error) {
+	d, err := c.summarise(j)
+	if d.Allowed {
+		d.Permit, d.PermitFor = c.permitOf(j)
+	}
+	return d, err
+}
+
+// summarise returns the decision of the leg that matters most to the caller.
+func (c *Caller) summarise(j *asker.Job) (worst bucket.Decision, err error) {
+	passed, found, shadowed, degraded := j.Passed(), false, false, false
+	for i := range j.Legs {
+		l := &j.Legs[i]
+		var d bucket.Decision
+		heard, legErr := legDecision(l, &d)
+		// In a refused check only the legs that refused have anything to say.
+		if !heard || !passed && (d.Allowed || l.Out.Status == ledger.Queued) {
+			continue
+		}
+		c.count(&l.Op, &d)
+		shadowed, degraded = shadowed || d.Shadowed, degraded || d.Degraded
+		if !found || worse(&d, &worst) {
+			worst, err, found = d, legErr, true
+		}
+	}
+	worst.Shadowed, worst.Degraded = passed && shadowed, degraded
+	return worst, err
+}
+
+// worse orders the admissions of one check by what remains, and its refusals
+// by how final they are: a firm no makes an outage elsewhere irrelevant.
+func worse(d, than *bucket.Decision) bool {
+	if d.Allowed {
+		if d.Shadowed != than.Shadowed {
+			return d.Shadowed
+		}
+		return d.Algorithm != bucket.Unlimited && (than.Algorithm == bucket.Unlimited || d.Remaining < than.Remaining)
+	}
+	rank := func(r bucket.Reason) int {
+		return [...]int{0: 4, bucket.Never: 3, bucket.OverLimit: 2, bucket.Paused: 2, bucket.QueueFull: 2, bucket.OutOfMemory: 1}[min(r, bucket.OutOfMemory)]
+	}
+	if a, b := rank(d.Reason), rank(than.Reason); a != b {
+		return a > b
+	}
+	return d.RetryAfter > than.RetryAfter
+}
+
+// count records one limit's part in a check.
+func (c *Caller) count(op *ledger.Op, d *bucket.Decision) {
+	limit := c.Stats.Limit(op.Spec)
+	if d.Degraded {
+		limit.Degraded.Add(1)
+	}
+	switch {
+	case d.Allowed:
+		limit.Count(op.Key, 1, 0)
+		if d.Shadowed {
+			limit.Shadowed.Add(1)
+		}
+	case d.Reason == bucket.Unavailable:
+		limit.Unavailable.Add(1)
+	case d.Reason == bucket.OutOfMemory:
+		limit.OutOfMemory.Add(1)
+	case d.Reason != 0:
+		limit.Count(op.Key, 0, 1)
+	}
+}
+
+// CountBulk is asker.Config.Count for a Caller with the given Stats.
+func CountBulk(s *stats.Stats) func(spec *ledger.Spec, key string, allowed, refused int64) {
+	return func(spec *ledger.Spec, key string, allowed, refused int64) {
+		if spec.Rule.Shadow {
+			allowed, refused = allowed+refused, 0
+		}
+		s.Limit(spec).Count(key, allowed, refused)
+	}
+}

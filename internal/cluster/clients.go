@@ -1,0 +1,170 @@
+package cluster
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/rlnode/rlnode/internal/ledger"
+	"github.com/rlnode/rlnode/internal/link"
+	"github.com/rlnode/rlnode/internal/membership"
+	"github.com/rlnode/rlnode/internal/roster"
+)
+
+const (
+	maxClients = 10_000
+	// A client that has no stream here and has stopped pinging is forgotten.
+	clientForgotten = 5 * time.Second
+	// A client may replace its stream once that has been quiet for this long.
+	// Before, the second is only another address of this node.
+	clientQuiet = time.Second
+	// maxClientHold bounds how long a client's lease or claim may last.
+	maxClientHold = time.Minute
+)
+
+// clients is the clients that a node can answer, directly or through a relay.
+type clients struct {
+	byID   map[roster.ID]*client
+	list   []*client
+	next   ledger.Instant // of the next look for clients to forget
+	view   *roster.View   // that viewed encodes
+	viewed []byte
+}
+
+type client struct {
+	*link.Peer
+	pinged       ledger.Instant
+	pingedDirect ledger.Instant
+	source       bool // this node keeps it current
+}
+
+func (m *Machine) client(id roster.ID, now ledger.Instant) (*client, error) {
+	cs := &m.clients
+	c := cs.byID[id]
+	if c == nil {
+		if len(cs.list) >= maxClients {
+			return nil, errors.New("this node has too many clients")
+		}
+		if cs.byID == nil {
+			cs.byID = map[roster.ID]*client{}
+		}
+		c = &client{Peer: m.Links.Peer(id)}
+		cs.byID[id], cs.list = c, append(cs.list, c)
+	}
+	c.pinged = now
+	return c, nil
+}
+
+func (m *Machine) openClient(id roster.ID, admin bool, wake func(), now ledger.Instant) (*link.Conn, error) {
+	c, err := m.client(id, now)
+	if err != nil {
+		return nil, err
+	}
+	if c.Direct() != nil && now.Sub(c.pingedDirect) < clientQuiet {
+		return nil, errors.New("this client already has a stream to this node")
+	}
+	conn := m.Links.Open(id, admin, wake)
+	c.SetRoute(conn)
+	c.pingedDirect, c.source = now, false
+	return conn, nil
+}
+
+func (m *Machine) receivePing(from link.Origin, body []byte, now ledger.Instant) error {
+	ping, err := link.ReadPing(body)
+	if err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	c, err := m.client(from.ID, now)
+	if err != nil {
+		return err
+	}
+	if ping.Use {
+		c.SetRoute(from.Via)
+	}
+	phase, v := m.members.Phase(), m.View()
+	pong := link.PongBody{
+		Working: v != nil && phase != membership.Seeking && phase != membership.Minority && phase != membership.Stopped,
+		Leaving: phase >= membership.Draining,
+	}
+	if from.Via == c.Direct() {
+		c.pingedDirect = now
+		if pong.Sourced = ping.Source && v != nil; pong.Sourced {
+			m.update(c, ping, now)
+		}
+		c.source = pong.Sourced
+	}
+	from.Via.Send(from.ID, link.Pong, pong.Append(nil))
+	return nil
+}
+
+// update sends a client whatever it lacks.
+func (m *Machine) update(c *client, has link.PingBody, now ledger.Instant) {
+	conn, v, rules := c.Direct(), m.View(), m.cfg.Policy
+	if has.View.Cluster != v.Cluster || has.View.Number < v.Number {
+		conn.Send(c.ID, link.View, m.encodedView())
+	}
+	if has.File != rules.FileDigest() {
+		conn.Send(c.ID, link.Limits, rules.AppendFile(nil))
+	}
+	if !c.source || has.Settings != rules.SettingsDigest() {
+		conn.Send(c.ID, link.Settings, rules.AppendSettings(nil, now, true))
+	}
+}
+
+func (m *Machine) encodedView() []byte {
+	if cs, v := &m.clients, m.View(); cs.view != v {
+		cs.view, cs.viewed = v, v.Append(nil)
+	}
+	return m.clients.viewed
+}
+
+func (m *Machine) pushView() {
+	if len(m.clients.list) > 0 {
+		m.push(link.View, m.encodedView())
+	}
+}
+
+// push sends a message to the clients that this node keeps current.
+func (m *Machine) push(kind link.Control, body []byte) {
+	for _, c := range m.clients.list {
+		if conn := c.Direct(); c.source && conn != nil {
+			conn.Send(c.ID, kind, body)
+		}
+	}
+}
+
+func (m *Machine) tendClients(now ledger.Instant) {
+	cs := &m.clients
+	if now < cs.next {
+		return
+	}
+	cs.next = now.Add(clientQuiet)
+	cs.list = slices.DeleteFunc(cs.list, func(c *client) bool {
+		if c.Direct() != nil || now.Sub(c.pinged) < clientForgotten {
+			return false
+		}
+		delete(cs.byID, c.ID)
+		m.Links.Forget(c.ID)
+		m.Holder.DropWaiters(c.ID)
+		return true
+	})
+}
+
+// vet holds a client's ask to what a client may do. The limits file binds it,
+// whatever rule it sent.
+func (m *Machine) vet(from link.Origin, op *ledger.Op, tier string) link.Fault {
+	if op.Kind == ledger.Reset && !from.Admin {
+		return link.Forbidden
+	}
+	if op.Kind != ledger.Pause {
+		op.For = min(op.For, maxClientHold)
+	}
+	spec, err := m.cfg.Policy.Vet(op.Spec, op.Key, tier)
+	if err != nil {
+		return link.BadRule
+	}
+	op.Spec = spec
+	return 0
+}

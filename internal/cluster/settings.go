@@ -1,0 +1,80 @@
+package cluster
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/rlnode/rlnode/internal/ledger"
+	"github.com/rlnode/rlnode/internal/link"
+	"github.com/rlnode/rlnode/internal/roster"
+)
+
+// repairEvery is how often a node sends all its settings to one peer whose
+// digest differs. A change is broadcast; this only makes up for losses.
+const repairEvery = 500 * time.Millisecond
+
+// settings spreads overrides, scales and throttles.
+type settings struct {
+	next    ledger.Instant
+	differs map[roster.ID]bool // at the last look
+}
+
+// Publish sends a change that Policy has taken to every node and client.
+func (m *Machine) Publish(delta []byte) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.push(link.Settings, delta)
+	if v := m.View(); v != nil {
+		for i := range v.Members {
+			if id := v.Members[i].ID; id != m.cfg.Self.ID {
+				m.Links.Find(id).Send(link.Settings, delta)
+			}
+		}
+	}
+}
+
+func (m *Machine) receiveSettings(from link.Origin, body []byte, now ledger.Instant) error {
+	fromClient, before := link.IsClient(from.ID), m.cfg.Policy.SettingsDigest()
+	changed, err := m.cfg.Policy.Merge(body, now, fromClient)
+	switch {
+	case err != nil && fromClient:
+		return fmt.Errorf("throttle: %w", err)
+	case err != nil:
+		m.cfg.Log.Warn("cannot use a peer's overrides", "error", err)
+	case !changed:
+	case fromClient:
+		m.Publish(body)
+	default:
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.push(link.Settings, body)
+		if m.cfg.SettingsChanged != nil && m.cfg.Policy.SettingsDigest() != before {
+			m.cfg.SettingsChanged()
+		}
+	}
+	return nil
+}
+
+func (m *Machine) tendSettings(now ledger.Instant) {
+	m.cfg.Policy.Expire(now)
+	s := &m.settings
+	if now < s.next {
+		return
+	}
+	s.next = now.Add(repairEvery)
+	var differs map[roster.ID]bool
+	sent := false
+	for id, theirs := range m.members.Digests {
+		switch {
+		case theirs.Settings == m.cfg.Policy.SettingsDigest():
+		case s.differs[id] && !sent:
+			m.Links.Find(id).Send(link.Settings, m.cfg.Policy.AppendSettings(nil, now, true))
+			sent = true
+		case differs == nil:
+			differs = map[roster.ID]bool{id: true}
+		default:
+			differs[id] = true
+		}
+	}
+	s.differs = differs
+}

@@ -1,0 +1,46 @@
+package link
+
+import "github.com/rlnode/rlnode/internal/wire"
+
+// PingBody is a client's heartbeat to one node.
+type PingBody struct {
+	// Use asks the node to answer this client the way the ping came.
+	Use bool
+	// Source asks the node to keep the client's view, limits and settings
+	// current. The rest says which the client has.
+	Source         bool
+	View           Stamp
+	File, Settings uint64
+}
+
+// Append appends p's encoding.
+func (p PingBody) Append(b []byte) []byte {
+	b = wire.Uint(wire.Fixed(wire.Flags(b, p.Use, p.Source), p.View.Cluster), p.View.Number)
+	return wire.Fixed(wire.Fixed(b, p.File), p.Settings)
+}
+
+// ReadPing reverses PingBody.Append.
+func ReadPing(body []byte) (p PingBody, err error) {
+	in := wire.NewReader(body)
+	in.Flags(&p.Use, &p.Source)
+	p.View, p.File, p.Settings = Stamp{Cluster: in.Fixed(), Number: in.Uint()}, in.Fixed(), in.Fixed()
+	return p, in.Err()
+}
+
+// PongBody answers a ping, the way it came.
+type PongBody struct {
+	Working bool // the node is in a cluster that can decide
+	Leaving bool
+	// Sourced says that the view, limits and settings were sent before this.
+	Sourced bool
+}
+
+// Append appends p's encoding.
+func (p PongBody) Append(b []byte) []byte { return wire.Flags(b, p.Working, p.Leaving, p.Sourced) }
+
+// ReadPong reverses PongBody.Append.
+func ReadPong(body []byte) (p PongBody, err error) {
+	in := wire.NewReader(body)
+	in.Flags(&p.Working, &p.Leaving, &p.Sourced)
+	return p, in.Err()
+}

@@ -1,0 +1,184 @@
+package membership
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/rlnode/rlnode/internal/ledger"
+	"github.com/rlnode/rlnode/internal/link"
+	"github.com/rlnode/rlnode/internal/roster"
+	"github.com/rlnode/rlnode/internal/wire"
+)
+
+// Digests lets nodes notice that their limits or settings differ.
+type Digests struct {
+	File, Settings uint64
+}
+
+// status is all that a node tells the others, repeated as its heartbeat. It
+// describes a state, never an event, so losing one only delays matters.
+type status struct {
+	Stint   uint64
+	Member  bool // of the roster below
+	Healthy bool
+	Leaving bool
+	// SeedsAnswered and Awaiting say whether a node may found a cluster.
+	SeedsAnswered, Awaiting bool
+	Cuts                    []cut // by ID
+
+	Cluster, Number uint64
+	Size            int
+	// Ready: a member has all its copies; anyone else reaches every member.
+	Ready     bool
+	Salvaging bool
+	Digests   Digests
+	Self      roster.Member // while not a member
+}
+
+// cut is a peer that a node cannot use its own stream to.
+type cut struct {
+	ID   roster.ID
+	Deaf bool // the node hears nothing from it
+	Gone bool // the node has evidence that it is dead
+}
+
+func (s *status) cut(id roster.ID) (cut, bool) {
+	i := slices.IndexFunc(s.Cuts, func(c cut) bool { return c.ID == id })
+	if i < 0 {
+		return cut{}, false
+	}
+	return s.Cuts[i], true
+}
+
+// append also returns the length of the part that every peer needs promptly;
+// only the leader is waiting for the rest.
+func (s *status) append(b []byte) (_ []byte, urgent int) {
+	b = wire.Flags(wire.Uint(b, s.Stint), s.Member, s.Healthy, s.Leaving, s.SeedsAnswered, s.Awaiting)
+	b = wire.Uint(b, uint64(len(s.Cuts)))
+	for _, c := range s.Cuts {
+		b = wire.Flags(wire.Fixed(b, c.ID), c.Deaf, c.Gone)
+	}
+	b = wire.Fixed(b, s.Cluster)
+	urgent = len(b)
+	b = wire.Flags(wire.Uint(wire.Uint(b, s.Number), uint64(s.Size)), s.Ready, s.Salvaging)
+	b = wire.Fixed(wire.Fixed(b, s.Digests.File), s.Digests.Settings)
+	if !s.Member {
+		b = s.Self.Append(b)
+	}
+	return b, urgent
+}
+
+func readStatus(in *wire.Reader) status {
+	s := status{Stint: in.Uint()}
+	in.Flags(&s.Member, &s.Healthy, &s.Leaving, &s.SeedsAnswered, &s.Awaiting)
+	for range in.Count() {
+		c := cut{ID: in.Fixed()}
+		in.Flags(&c.Deaf, &c.Gone)
+		s.Cuts = append(s.Cuts, c)
+	}
+	s.Cluster, s.Number, s.Size = in.Fixed(), in.Uint(), in.Below(roster.MaxMembers+1)
+	in.Flags(&s.Ready, &s.Salvaging)
+	s.Digests = Digests{File: in.Fixed(), Settings: in.Fixed()}
+	if !s.Member {
+		s.Self = roster.ReadMember(in)
+	}
+	return s
+}
+
+// told is what this node last said.
+type told struct {
+	status  status
+	body    []byte
+	urgent  int
+	seq     uint64
+	message []byte // seq, then body
+	spare   []byte
+	at      time.Duration // of the last heartbeat to everyone
+}
+
+func (m *Membership) currentStatus() status {
+	s := status{
+		Stint: m.Self.Stint, Member: m.member, Healthy: m.member && m.healthy && m.phase != Stopped, Leaving: m.leaving,
+		Salvaging: m.Host.Salvaging(), Digests: m.Host.Digests(), Self: m.Self,
+	}
+	for _, p := range m.peers {
+		if !p.good {
+			s.Cuts = append(s.Cuts, cut{ID: p.ID, Deaf: p.deaf, Gone: p.evidence()})
+		}
+	}
+	if m.view != nil {
+		s.Cluster, s.Number, s.Size = m.view.Cluster, m.view.Number, m.view.Live()
+	}
+	if m.member {
+		s.Ready = m.Host.Ready()
+		return s
+	}
+	s.SeedsAnswered, s.Awaiting = m.seedsAnswered(), m.awaiting()
+	s.Ready = m.view != nil
+	for p := range m.fellows {
+		s.Ready = s.Ready && p.reachable()
+	}
+	return s
+}
+
+// beat is the time between heartbeats. Every pair of nodes exchanges them,
+// so large clusters space them out.
+func (m *Membership) beat() time.Duration {
+	return min(max(time.Duration(len(m.peers))*2500*time.Microsecond, 150*time.Millisecond), time.Second)
+}
+
+// tell sends the node's status to whoever has not had it, or is due a heartbeat.
+func (m *Membership) tell() {
+	t := &m.told
+	t.status = m.currentStatus()
+	body, urgent := t.status.append(t.spare[:0])
+	changed := !bytes.Equal(body, t.body)
+	everyone := m.awake-t.at >= m.beat() || !bytes.Equal(body[:urgent], t.body[:t.urgent])
+	t.spare, t.body, t.urgent = t.body, body, urgent
+	if changed || everyone {
+		t.seq++
+		t.message = append(wire.Uint(t.message[:0], t.seq), body...)
+	}
+	if everyone {
+		t.at = m.awake
+	}
+	var leader *peer
+	if changed {
+		leader = m.leader()
+		m.Alarm(m.lastTick) // as the leader, this node may have been waiting for itself
+	}
+	for _, p := range m.peers {
+		if !everyone && !p.untold && (!changed || p != leader && p.entry != nil) {
+			continue
+		}
+		p.untold = false
+		// On its own stream even while that seems cut: this is how a heal shows.
+		direct := p.Direct()
+		if direct != nil {
+			direct.Send(p.ID, link.Status, t.message)
+		}
+		if p.Route() != direct {
+			p.Send(link.Status, t.message)
+		}
+	}
+}
+
+func (m *Membership) receiveStatus(p *peer, in *wire.Reader, now ledger.Instant) {
+	seq := in.Uint()
+	if seq <= p.statusSeq {
+		return
+	}
+	p.statusSeq, p.statusAt = seq, m.awake
+	if bytes.Equal(in.Rest(), p.statusBody) {
+		return
+	}
+	body := in.Rest()
+	s := readStatus(in)
+	if in.Err() != nil || !s.Member && s.Self.ID != p.ID {
+		in.Fail()
+		return
+	}
+	p.status, p.statusBody = s, append(p.statusBody[:0], body...)
+	m.Alarm(now)
+}

@@ -1,0 +1,41 @@
+// Package testbed lets package nodetest give a node a clock and a network of
+// its own, without a place for them in the node's public configuration.
+package testbed
+
+import (
+	"context"
+
+	"github.com/rlnode/rlnode/internal/clock"
+	"github.com/rlnode/rlnode/internal/cluster"
+	"github.com/rlnode/rlnode/internal/roster"
+	"github.com/rlnode/rlnode/transport"
+)
+
+// Network is how a node meets its peers.
+type Network interface {
+	// Start begins bringing streams to e, and sightings and evidence to m.
+	Start(self transport.Hello, e transport.Endpoint, m *cluster.Machine, c *clock.Clock) error
+	Want(peers map[roster.ID]string)
+	Reset(id roster.ID)
+	// Close ends every stream, and waits for that.
+	Close() error
+}
+
+// Bed is what a test replaces. A nil field keeps the real thing.
+type Bed struct {
+	Clock   *clock.Clock
+	Network Network
+	// Started is given the node's machine.
+	Started func(*cluster.Machine)
+}
+
+type key struct{}
+
+// With returns a context that makes node.Start use bed.
+func With(ctx context.Context, bed Bed) context.Context { return context.WithValue(ctx, key{}, bed) }
+
+// From returns the Bed that With put in ctx, or the zero Bed.
+func From(ctx context.Context) Bed {
+	bed, _ := ctx.Value(key{}).(Bed)
+	return bed
+}

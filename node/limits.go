@@ -1,0 +1,157 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/limits"
+	"github.com/rlnode/rlnode/internal/policy"
+)
+
+// watchEvery is how often the limits file is looked at.
+const watchEvery = 250 * time.Millisecond
+
+// limitsFile keeps the policy in step with the configured limits.
+type limitsFile struct {
+	cfg   *Config
+	rules *policy.Policy
+
+	mu  sync.Mutex
+	err error // of the last load
+}
+
+func (f *limitsFile) open(cfg *Config, rules *policy.Policy) error {
+	f.cfg, f.rules = cfg, rules
+	return f.load()
+}
+
+func (f *limitsFile) load() error {
+	var set limits.Set
+	var err error
+	switch {
+	case f.cfg.LimitsFile != "":
+		set, err = limits.Read(f.cfg.LimitsFile)
+	case f.cfg.Limits != nil:
+		set, err = limits.Parse(f.cfg.Limits)
+	}
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(set)) {
+		if f.cfg.DataDir == "" && anyDurable(set[name]) {
+			return fmt.Errorf("limit %q: %w", name, errNoDataDir())
+		}
+	}
+	return f.rules.SetFile(set)
+}
+
+func errNoDataDir() error {
+	return bucket.Invalid("durable", "needs a data directory (--data-dir, or Config.DataDir)")
+}
+
+func anyDurable(l limits.Limit) bool {
+	durable := l.Rule.Durable
+	for _, rules := range []map[string]bucket.Rule{l.Tiers, l.Keys} {
+		for _, r := range rules {
+			durable = durable || r.Durable
+		}
+	}
+	return durable
+}
+
+func (f *limitsFile) reload(log *slog.Logger) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	before, failed := f.rules.FileDigest(), f.err != nil
+	switch f.err = f.load(); {
+	case f.err != nil:
+		log.Error("the limits file is broken: keeping the old rules", "error", f.err)
+	case failed || f.rules.FileDigest() != before:
+		log.Info("reloaded the limits file", "limits", len(f.rules.File()))
+	}
+	return f.err
+}
+
+func (f *limitsFile) watch(ctx context.Context, log *slog.Logger) {
+	if f.cfg.LimitsFile != "" {
+		limits.Watch(ctx, f.cfg.LimitsFile, watchEvery, func() { _ = f.reload(log) })
+	}
+}
+
+func (f *limitsFile) lastError() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.err
+}
+
+// Reload reads the limits file again, without waiting for the node to notice
+// a change. On an error the old rules stay.
+func (n *Node) Reload() error { return n.limits.reload(n.log) }
+
+// Limit describes one limit of the limits file, or one that has an override
+// or a scale. The latter has a zero Rule.
+type Limit struct {
+	Name      string
+	Rule      bucket.Rule
+	Tiers     map[string]bucket.Rule
+	Keys      map[string]bucket.Rule // from the file
+	Overrides map[string]bucket.Rule // set at run time
+	Scale     float64
+	Throttle  float64 // the lowest throttle of every key now in force, or 1
+}
+
+// Limits lists the limits in force by name, with the error of the last
+// reload if it failed.
+func (n *Node) Limits() ([]Limit, error) {
+	return convert(n.calls.Policy.List(), func(l policy.Info) Limit { return Limit(l) }), n.limits.lastError()
+}
+
+// SetOverride gives one key a rule of its own on every node, later joiners
+// included. The zero Rule removes it.
+func (n *Node) SetOverride(limit, key string, rule bucket.Rule) error {
+	if rule.Durable && n.disk == nil {
+		return errNoDataDir()
+	}
+	return n.change(func(wall int64) ([]byte, error) { return n.calls.Policy.SetOverride(limit, key, rule, wall) })
+}
+
+// SetScale multiplies every rule of a limit by factor, on every node. 1 removes the scale.
+func (n *Node) SetScale(limit string, factor float64) error {
+	return n.change(func(wall int64) ([]byte, error) { return n.calls.Policy.SetScale(limit, factor, wall) })
+}
+
+func (n *Node) change(apply func(wall int64) ([]byte, error)) error {
+	if n.stopping.Err() != nil {
+		return errors.Join(bucket.ErrUnavailable, errors.New("closed"))
+	}
+	_, wall := n.clock.Wall()
+	delta, err := apply(wall.UnixNano())
+	if err != nil {
+		return err
+	}
+	n.disk.saveSettings(true)
+	return n.publish(context.Background(), delta)
+}
+
+// publish sends a change of settings to every member, and waits until those
+// in reach have it. The others get it when they are back.
+func (n *Node) publish(ctx context.Context, delta []byte) error {
+	n.machine.Publish(delta)
+	_, err := n.askMembers(ctx, query{})
+	return err
+}
+
+func convert[From, To any](list []From, f func(From) To) []To {
+	out := make([]To, len(list))
+	for i, v := range list {
+		out[i] = f(v)
+	}
+	return out
+}

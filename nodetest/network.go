@@ -1,0 +1,170 @@
+package nodetest
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/rlnode/rlnode/internal/clock"
+	"github.com/rlnode/rlnode/internal/cluster"
+	"github.com/rlnode/rlnode/internal/membership"
+	"github.com/rlnode/rlnode/internal/roster"
+	"github.com/rlnode/rlnode/internal/testbed"
+	"github.com/rlnode/rlnode/node"
+	"github.com/rlnode/rlnode/transport"
+)
+
+// Network joins nodes in memory. It opens no sockets, so under
+// testing/synctest a whole cluster runs on fake time. The zero Network is empty.
+type Network struct {
+	mu    sync.Mutex
+	hosts []*host
+	pipes []*pipe
+}
+
+// Cluster starts size nodes together, named n1, n2 and so on.
+func (nw *Network) Cluster(t testing.TB, size int, cfg node.Config) []*node.Node {
+	t.Helper()
+	return settled(t, startAll(t, 1, size, func(name string) (*node.Node, error) { return nw.start(t, name, cfg) }))
+}
+
+// Start adds a node, which joins the others.
+func (nw *Network) Start(t testing.TB, name string, cfg node.Config) *node.Node {
+	t.Helper()
+	n, err := nw.start(t, name, cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return n
+}
+
+func (nw *Network) start(t testing.TB, name string, cfg node.Config) (*node.Node, error) {
+	cfg.Join = []string{"memory"}
+	return startNode(t, member(cfg, name), testbed.Bed{Network: &host{network: nw}})
+}
+
+// Kill takes n off the network as a crash would: the others find it gone.
+// n itself, cut off, soon answers that it is unavailable.
+func (nw *Network) Kill(n *node.Node) {
+	nw.remove(func(h *host) bool { return h.self.Name == n.Name() })
+}
+
+func (nw *Network) add(h *host) {
+	nw.mu.Lock()
+	defer nw.mu.Unlock()
+	for _, other := range nw.hosts {
+		nw.pipes = append(nw.pipes, connect(h, other))
+	}
+	nw.hosts = append(nw.hosts, h)
+	nw.announce()
+}
+
+func (nw *Network) remove(match func(*host) bool) {
+	nw.mu.Lock()
+	defer nw.mu.Unlock()
+	i := slices.IndexFunc(nw.hosts, match)
+	if i < 0 {
+		return
+	}
+	gone := nw.hosts[i]
+	nw.hosts = slices.Delete(nw.hosts, i, i+1)
+	nw.pipes = slices.DeleteFunc(nw.pipes, func(p *pipe) bool {
+		if p.a == gone || p.b == gone {
+			p.close()
+		}
+		return p.a == gone || p.b == gone
+	})
+	for _, h := range nw.hosts {
+		h.machine.Members(func(m *membership.Membership) { m.Gone(gone.self.ID, h.clock.Now()) })
+	}
+	nw.announce()
+}
+
+// announce stands in for gossip.
+func (nw *Network) announce() {
+	seen := membership.Sighting{Peers: map[roster.ID]string{}, SeedsAnswered: true}
+	for _, h := range nw.hosts {
+		seen.Peers[h.self.ID] = h.self.Name
+	}
+	for _, h := range nw.hosts {
+		h.machine.Members(func(m *membership.Membership) { m.Sight(seen, h.clock.Now()) })
+	}
+}
+
+// host is one node's place on a Network, where every pair has a stream.
+type host struct {
+	network  *Network
+	self     transport.Hello
+	endpoint transport.Endpoint
+	machine  *cluster.Machine
+	clock    *clock.Clock
+}
+
+func (h *host) Start(self transport.Hello, e transport.Endpoint, m *cluster.Machine, c *clock.Clock) error {
+	h.self, h.endpoint, h.machine, h.clock = self, e, m, c
+	h.network.add(h)
+	return nil
+}
+
+func (*host) Want(map[roster.ID]string) {}
+func (*host) Reset(roster.ID)           {}
+
+func (h *host) Close() error {
+	h.network.remove(func(other *host) bool { return other == h })
+	return nil
+}
+
+// pipe is the stream between two hosts.
+type pipe struct {
+	a, b    *host
+	links   [2]transport.Link
+	stop    chan struct{}
+	pumping sync.WaitGroup
+}
+
+func connect(a, b *host) *pipe {
+	p := &pipe{a: a, b: b, stop: make(chan struct{})}
+	var woken [2]chan struct{}
+	for i, ends := range [2][2]*host{{a, b}, {b, a}} {
+		woken[i] = make(chan struct{}, 1)
+		link, err := ends[0].endpoint.Open(context.Background(), ends[1].self, func() {
+			select {
+			case woken[i] <- struct{}{}:
+			default:
+			}
+		})
+		if err != nil {
+			panic(err) // two nodes never refuse each other
+		}
+		p.links[i] = link
+	}
+	for i := range woken {
+		p.pumping.Go(func() { p.pump(p.links[i], p.links[1-i], woken[i]) })
+	}
+	return p
+}
+
+func (p *pipe) pump(from, to transport.Link, woken <-chan struct{}) {
+	var spare []byte
+	for {
+		select {
+		case <-p.stop:
+			return
+		case <-woken:
+		}
+		if frame := from.Take(spare); frame != nil {
+			if err := to.Receive(frame); err != nil {
+				panic(err) // one node wrote what another cannot read
+			}
+			spare = frame
+		}
+	}
+}
+
+func (p *pipe) close() {
+	close(p.stop)
+	p.pumping.Wait()
+	p.links[0].Close()
+	p.links[1].Close()
+}

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rlnode/rlnode/api"
 	"github.com/rlnode/rlnode/node"
@@ -293,4 +294,21 @@ func envoyFolder(t *testing.T) string {
 	dir := t.TempDir()
 	writeFile(t, filepath.Join(dir, "shop.yaml"), "domain: shop\ndescriptors:\n  - {key: user, rate_limit: {unit: year, requests_per_unit: 1}}\n")
 	return dir
+}
+
+func TestCutOffNodeMarksItsAnswers(t *testing.T) {
+	t.Parallel()
+	var network nodetest.Network
+	nodes := network.Cluster(t, 3, node.Config{DrainTimeout: time.Second, Limits: []byte(testLimits + "  open: {token_bucket: 1/s, on_unavailable: allow}\n")})
+	s := serve(t, server.Config{}, nodes[0])
+	network.Kill(nodes[0])
+	eventually(t, "the node to notice", func() bool { return s.get("/readyz").status == 503 })
+
+	s.post("/v1/check", `{"limit":"api"}`).want(503, `"allowed":false,"reason":"unavailable"`)
+	s.post("/v1/check", `{"limit":"open"}`).want(200, `"degraded":true`)
+	r := decode[api.BatchResponse](s.post("/v1/batch", `{"checks":[{"limit":"api"},{"limit":"open"}]}`).want(200)).Results
+	if len(r) != 2 || r[0].Allowed || r[0].Reason != "unavailable" || r[0].Error == "" || !r[1].Allowed || !r[1].Degraded {
+		t.Errorf("batch: %+v", r)
+	}
+	s.get("/v1/members").want(200)
 }

@@ -145,23 +145,6 @@ func (n *Node) tick(now ledger.Instant) {
 	n.machine.Tick(now)
 }
 
-// pollEvery is how often starting and stopping look at the node's progress.
-const pollEvery = 2 * time.Millisecond
-
-// until waits for done to report true, or for ctx to end.
-func until(ctx context.Context, done func() bool) error {
-	ticker := time.NewTicker(pollEvery)
-	defer ticker.Stop()
-	for !done() {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-ticker.C:
-		}
-	}
-	return nil
-}
-
 // explainEvery is how often a node that cannot start yet logs why.
 const explainEvery = 3 * time.Second
 
@@ -169,7 +152,7 @@ func (n *Node) awaitServing(ctx context.Context) error {
 	var taken bool
 	var obstacle string
 	explained := time.Now()
-	err := until(ctx, func() bool {
+	err := clock.Until(ctx, func() bool {
 		n.machine.Members(func(m *membership.Membership) { taken, obstacle = m.NameTaken(), m.Obstacle() })
 		if time.Since(explained) >= explainEvery {
 			explained = time.Now()
@@ -210,21 +193,12 @@ func (n *Node) Ready() error {
 // have them. Its own calls go on working until Close. If no member stays, the
 // node stops deciding instead, and keeps its keys for its data directory.
 func (n *Node) Drain(ctx context.Context) error {
-	n.machine.Asker.StopLeasing(n.clock.Now())
-	n.settle(ctx)
+	n.calls.Quiesce(ctx)
 	n.machine.Members(func(m *membership.Membership) { m.Leave(n.clock.Now()) })
-	if err := until(ctx, func() bool { return n.machine.Phase() >= membership.Left }); err != nil {
+	if err := clock.Until(ctx, func() bool { return n.machine.Phase() >= membership.Left }); err != nil {
 		return fmt.Errorf("rlnode: hand over keys: %w", err)
 	}
 	return nil
-}
-
-// settle gives the asks in flight a moment to be answered.
-func (n *Node) settle(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, n.cfg.FailoverWait)
-	defer cancel()
-	before := n.machine.Asker.Mark()
-	_ = until(ctx, func() bool { return !n.machine.Asker.Unanswered(before) })
 }
 
 // Close drains the node, for Config.DrainTimeout at most, and stops it. Calls
@@ -238,7 +212,7 @@ func (n *Node) shutDown() error {
 			ctx, cancel := context.WithTimeout(context.Background(), n.cfg.DrainTimeout)
 			errs = append(errs, n.Drain(ctx))
 			n.calls.Refuse()
-			n.settle(ctx)
+			n.calls.Quiesce(ctx)
 			cancel()
 		}
 		n.calls.Close()

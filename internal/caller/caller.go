@@ -42,6 +42,18 @@ var _ bucket.Limiter = (*Caller)(nil)
 // Refuse fails all later calls.
 func (c *Caller) Refuse() { c.closed.Store(true) }
 
+// Quiesce returns every lease, takes no more, and gives the asks in flight
+// their time to be answered.
+func (c *Caller) Quiesce(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, c.Asker.FailoverWait)
+	defer cancel()
+	c.Asker.StopLeasing(c.Clock.Now())
+	for range 2 { // an answer may call for a settle
+		mark := c.Asker.Mark()
+		_ = clock.Until(ctx, func() bool { return !c.Asker.Unanswered(mark) })
+	}
+}
+
 // Close fails the calls under way, and all later ones.
 func (c *Caller) Close() {
 	c.Refuse()

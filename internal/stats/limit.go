@@ -29,6 +29,7 @@ type Limit struct {
 
 	// The rest belongs to Tick.
 	seen     Totals
+	exported Totals
 	activeAt ledger.Instant
 	episode  episode
 }
@@ -91,6 +92,11 @@ func (l *Limit) totals() Totals {
 
 // absorb adds counts from long ago, which start no episode.
 func (l *Limit) absorb(t Totals) {
+	l.add(t)
+	l.seen.Refused += t.Refused
+}
+
+func (l *Limit) add(t Totals) {
 	l.allowed.Add(t.Allowed)
 	l.refused.Add(t.Refused)
 	l.Shadowed.Add(t.Shadowed)
@@ -100,7 +106,6 @@ func (l *Limit) absorb(t Totals) {
 	l.Pauses.Add(t.Pauses)
 	l.Waits.Add(t.Waits)
 	l.WaitNanos.Add(int64(t.WaitTime))
-	l.seen.Refused += t.Refused
 }
 
 // tick is told how many windows have ended since the last one.

@@ -41,6 +41,7 @@ type Stats struct {
 
 	tickMu   sync.Mutex // taken before mu
 	rotateAt ledger.Instant
+	gauges   map[uint64]gauge // by client
 }
 
 // nameTable finds limits by open addressing. It is never half full.
@@ -61,7 +62,7 @@ func New(log *slog.Logger) *Stats {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	s := &Stats{log: log}
+	s := &Stats{log: log, gauges: map[uint64]gauge{}}
 	s.other = s.newLimit(Other, 0)
 	s.names.Store(new(nameTable))
 	return s
@@ -126,6 +127,7 @@ func (s *Stats) Tick(now ledger.Instant) {
 		l.tick(now, passed, s.log)
 	}
 	s.other.tick(now, passed, s.log)
+	s.expireGauges(now)
 	if passed > 0 && s.crowded.Swap(false) {
 		s.recycle(now)
 	}

@@ -1,0 +1,110 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/asker"
+	"github.com/rlnode/rlnode/internal/caller"
+	"github.com/rlnode/rlnode/internal/clock"
+	"github.com/rlnode/rlnode/internal/ledger"
+	"github.com/rlnode/rlnode/internal/link"
+	"github.com/rlnode/rlnode/internal/policy"
+	"github.com/rlnode/rlnode/internal/stats"
+)
+
+// Config says how to reach a cluster. Only Addrs is required.
+type Config struct {
+	// Addrs lists the gRPC addresses of one or more nodes, as host:port. A
+	// name may have many addresses, and is looked up again from time to time.
+	Addrs []string
+	// Token is a client or admin token, if the nodes ask for one.
+	Token string
+	// TLS, if set, encrypts the streams, and may carry a client certificate.
+	// Without a ServerName every node must be certified for the first host in Addrs.
+	TLS *tls.Config
+	// FailoverWait is how long a call waits for an answer before it fails as
+	// unavailable. The default, a second, outlasts the fail-over after a crash.
+	FailoverWait time.Duration
+	// Logger defaults to slog.Default.
+	Logger *slog.Logger
+	// Tracer, if set, records a span for each check, wait and batch.
+	Tracer trace.Tracer
+}
+
+// Client calls a cluster. It is safe for concurrent use.
+type Client struct {
+	calls  caller.Caller
+	fleet  *fleet
+	dialer *dialer
+
+	stop    context.CancelFunc
+	running sync.WaitGroup
+	close   func()
+}
+
+// fallbackMemory caps the buckets that on_unavailable: local keeps during an outage.
+const fallbackMemory = 64 << 20
+
+// Dial connects, and returns once calls can be answered. It keeps trying until
+// ctx ends, unless a node refuses its credentials. ctx does not govern the Client.
+func Dial(ctx context.Context, cfg Config) (*Client, error) {
+	if cfg.FailoverWait < 0 || cfg.FailoverWait > time.Minute {
+		return nil, fmt.Errorf("rlnode: FailoverWait: %s is not between zero and a minute", cfg.FailoverWait)
+	}
+	cfg.FailoverWait, cfg.Logger = cmp.Or(cfg.FailoverWait, time.Second), cmp.Or(cfg.Logger, slog.Default())
+	id, now := rand.Uint64()|link.ClientBit, clock.New()
+	f := &fleet{
+		clock: now, links: link.NewTable(id), rules: policy.New(id), book: ledger.NewBook(fallbackMemory),
+		counts: stats.New(nil), log: cfg.Logger, ready: make(chan struct{}),
+	}
+	f.asker = asker.New(asker.Config{
+		Links: f.links, Book: f.book, FailoverWait: cfg.FailoverWait, Alarm: now.Alarm,
+		Rand: rand.New(rand.NewPCG(id, rand.Uint64())), Count: caller.CountBulk(f.counts),
+	})
+	d, err := newDialer(cfg, f)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{fleet: f, dialer: d}
+	c.calls = caller.Caller{Clock: now, Policy: f.rules, Asker: f.asker, Stats: f.counts, Tracer: cfg.Tracer, Publish: f.publish}
+	running, stop := context.WithCancel(context.Background())
+	c.stop, c.close = stop, sync.OnceFunc(c.shutDown)
+	c.running.Go(func() { now.Run(running.Done(), f.tick) })
+	c.running.Go(func() { d.run(running) })
+	select {
+	case <-f.ready:
+		return c, nil
+	case err = <-d.refused:
+	case <-ctx.Done():
+		err = errors.Join(bucket.ErrUnavailable, context.Cause(ctx), d.lastError())
+	}
+	c.close()
+	return nil, fmt.Errorf("rlnode: dial %v: %w", cfg.Addrs, err)
+}
+
+// Close returns the client's leases and ends its streams. Calls that still
+// wait fail as unavailable. It is safe to call twice.
+func (c *Client) Close() error {
+	c.close()
+	return nil
+}
+
+func (c *Client) shutDown() {
+	c.calls.Refuse()
+	c.calls.Quiesce(context.Background())
+	c.calls.Close()
+	c.fleet.report()
+	c.stop()
+	c.running.Wait()
+}

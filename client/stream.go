@@ -1,0 +1,124 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/rlnode/rlnode/internal/ledger"
+	"github.com/rlnode/rlnode/internal/link"
+	"github.com/rlnode/rlnode/internal/roster"
+	"github.com/rlnode/rlnode/internal/wire"
+	"github.com/rlnode/rlnode/transport"
+)
+
+// endpoint joins one dialled stream to the fleet.
+type endpoint struct {
+	fleet  *fleet
+	hangUp func()
+}
+
+func (e endpoint) Open(_ context.Context, remote transport.Hello, wake func()) (transport.Link, error) {
+	f := e.fleet
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.streamTo(remote.ID) != nil {
+		return nil, errors.New("there is a stream to this node already")
+	}
+	s := &stream{Conn: f.links.Open(remote.ID, false, wake), fleet: f, hangUp: e.hangUp}
+	f.streams = append(f.streams, s)
+	f.ping(s)
+	return s, nil
+}
+
+// stream is the stream to one node.
+type stream struct {
+	*link.Conn
+	fleet  *fleet
+	hangUp func()
+
+	// Under the fleet's lock.
+	answered bool
+	missed   int
+	pong     link.PongBody
+}
+
+func (s *stream) good() bool { return s.answered && s.missed <= cutAfter }
+
+// fitness ranks s as the source; 0 will not do.
+func (s *stream) fitness() int {
+	switch {
+	case s == nil || !s.good() || !s.pong.Working:
+		return 0
+	case s.pong.Leaving:
+		return 1
+	}
+	return 2
+}
+
+func (s *stream) Receive(frame []byte) error { return s.Conn.Receive(frame, s, s.fleet.clock.Now()) }
+
+func (s *stream) Close() {
+	f := s.fleet
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	s.answered = false
+	f.streams = slices.DeleteFunc(f.streams, func(other *stream) bool { return other == s })
+	f.links.Close(s.Conn)
+	f.reroute(f.clock.Now())
+	if f.view == nil || f.view.Find(s.Peer.ID) == nil {
+		f.links.Forget(s.Peer.ID)
+	}
+}
+
+// Items implements link.Handler.
+func (s *stream) Items(_ link.Origin, _ link.Stamp, items []byte, now ledger.Instant) error {
+	for in := wire.NewReader(items); in.Len() > 0; {
+		if err := s.fleet.asker.Receive(link.Item(in.Byte()), &in, now); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Control implements link.Handler.
+func (s *stream) Control(from link.Origin, kind link.Control, body []byte, now ledger.Instant) (err error) {
+	f := s.fleet
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case kind == link.Pong:
+		err = s.receivePong(from.ID, body, now)
+	case s != f.source: // a former source
+	case kind == link.View:
+		in := wire.NewReader(body)
+		v := roster.ReadView(&in)
+		if err = in.Err(); err == nil {
+			f.setView(v, now)
+		}
+	case kind == link.Limits:
+		err = f.rules.LoadFile(body)
+	case kind == link.Settings:
+		_, err = f.rules.Merge(body, now, false)
+	}
+	return err
+}
+
+func (s *stream) receivePong(from roster.ID, body []byte, now ledger.Instant) error {
+	f := s.fleet
+	pong, err := link.ReadPong(body)
+	if err != nil {
+		return err
+	}
+	if from == s.Peer.ID {
+		steady := s.good() && s.pong == pong
+		s.answered, s.missed, s.pong = true, 0, pong
+		if f.sourced = f.sourced || pong.Sourced; steady {
+			return nil
+		}
+	} else if r := f.routes[from]; r != nil && r.relay == s.Conn {
+		r.relayed, r.missed = true, 0
+	}
+	f.reroute(now)
+	return nil
+}

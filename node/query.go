@@ -113,6 +113,10 @@ func (n *Node) answer(q query) reply {
 }
 
 func (n *Node) receiveMessage(from roster.ID, kind link.Control, body []byte) {
+	if kind == link.Report {
+		_ = n.calls.Stats.Import(from, body, n.clock.Now()) // a malformed report spoils only its own counts
+		return
+	}
 	var q query
 	var r reply
 	switch in := gob.NewDecoder(bytes.NewReader(body)); {

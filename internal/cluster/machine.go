@@ -52,7 +52,8 @@ type Config struct {
 	Save func(r *roster.Roster)
 	// SettingsChanged says that Policy's overrides or scales may have changed.
 	SettingsChanged func()
-	// Message is given each Query and Reply from a node, under no lock.
+	// Message is given each Query and Reply from a node, and each Report from
+	// a client, under no lock.
 	Message func(from roster.ID, kind link.Control, body []byte)
 	// Count reports the answers given from leases and remembered refusals.
 	Count func(spec *ledger.Spec, key string, allowed, refused int64)

@@ -26,12 +26,12 @@ func (m handler) Control(from link.Origin, kind link.Control, body []byte, now l
 	switch {
 	case kind == link.Settings:
 		return m.receiveSettings(from, body, now)
-	case link.IsClient(from.ID):
+	case link.IsClient(from.ID) && kind != link.Report:
 		if kind != link.Ping {
 			return fmt.Errorf("a client may not send message %d", kind)
 		}
 		return m.receivePing(from, body, now)
-	case kind == link.Query || kind == link.Reply:
+	case kind == link.Query || kind == link.Reply || kind == link.Report:
 		if m.cfg.Message != nil {
 			m.cfg.Message(from.ID, kind, body)
 		}

@@ -29,6 +29,7 @@ const (
 	Pong
 	View
 	Limits
+	Report // of the client's counts
 )
 
 // Item is the kind of an item: the messages that concern buckets.

@@ -44,7 +44,7 @@ func (s *Stats) Export(b []byte) []byte {
 		for i, count := range now.counters() {
 			b = wire.Uint(b, uint64(*count-*before.counters()[i]))
 		}
-		keys := l.top.drain()
+		keys := l.top.list(true)
 		b = wire.Uint(b, uint64(len(keys)))
 		for _, k := range keys {
 			b = wire.Uint(wire.Uint(wire.Bytes(b, k.Key), uint64(k.Allowed)), uint64(k.Denied))

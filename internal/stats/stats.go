@@ -202,11 +202,11 @@ func SumTotals(lists ...[]Totals) []Totals {
 // seconds, busiest first. It lists a few hundred at most.
 func (s *Stats) Top(limit string) []KeyCount {
 	if limit == Other {
-		return s.other.top.list()
+		return s.other.top.list(false)
 	}
 	for _, l := range s.named() {
 		if l.name == limit {
-			return l.top.list()
+			return l.top.list(false)
 		}
 	}
 	return nil

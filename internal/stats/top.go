@@ -200,7 +200,8 @@ func (k *topKeys) rotate() {
 	}
 }
 
-func (k *topKeys) list() []KeyCount {
+// list returns the keys, busiest first. With drain it also forgets them.
+func (k *topKeys) list(drain bool) []KeyCount {
 	var top []KeyCount
 	k.mu.Lock()
 	for _, group := range k.groups {
@@ -208,6 +209,9 @@ func (k *topKeys) list() []KeyCount {
 			allowed, denied := p.sum()
 			top = append(top, KeyCount{string(p.key), allowed, denied})
 		}
+	}
+	for i := 0; drain && i < windows; i++ {
+		k.rotate()
 	}
 	k.mu.Unlock()
 	slices.SortFunc(top, busiestFirst)

@@ -16,13 +16,13 @@ const (
 	pullPartitions = 512
 	pullBytes      = 128 << 10
 	pullPatience   = 500 * time.Millisecond
-	chunkBytes     = 128 << 10
 )
 
 // filler fetches the copies that a node lacks.
 type filler struct {
-	sources []source
-	round   uint64
+	sources  []source
+	round    uint64
+	outgoing map[transfer]outgoing
 }
 
 // source is an owner, and the partitions still wanted from it.
@@ -34,7 +34,7 @@ type source struct {
 }
 
 func (f *filler) plan(h *Holder, now ledger.Instant) {
-	f.sources = nil
+	f.sources, f.outgoing = nil, map[transfer]outgoing{}
 	if h.incomplete.Load() == 0 {
 		return
 	}
@@ -57,6 +57,12 @@ func (p *partition) lacksCopy() bool {
 	return p.held && !p.complete
 }
 
+func (p *partition) bytesFilled() uint64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.filled
+}
+
 func (f *filler) pull(h *Holder, now ledger.Instant) {
 	for i := range f.sources {
 		s := &f.sources[i]
@@ -68,35 +74,46 @@ func (f *filler) pull(h *Holder, now ledger.Instant) {
 		if len(batch) == 0 {
 			continue
 		}
+		var list []byte
+		for _, i := range batch {
+			list = wire.Uint(wire.Uint(list, uint64(i)), h.parts[i].bytesFilled())
+		}
 		if w, ok := s.peer.Item(link.Pull); ok {
 			f.round++
 			s.round, s.due = f.round, now.Add(pullPatience)
-			w.B = wire.Uint(wire.Uint(w.B, s.round), uint64(len(batch)))
-			for _, p := range batch {
-				w.B = wire.Uint(w.B, uint64(p))
-			}
+			w.B = append(wire.Uint(wire.Uint(w.B, s.round), uint64(len(batch))), list...)
 			w.Send()
 		}
 	}
 }
 
+// outgoing is a partition too large for one Fill, part way through being sent.
+// Only keys chosen to share a partition make one.
+type outgoing struct {
+	at      version
+	taken   ledger.Instant
+	sent    int // bytes
+	records []byte
+}
+
+type transfer struct {
+	to        roster.ID
+	partition int
+}
+
 // ReceivePull sends the first of the partitions that a Pull item lists.
 func (h *Holder) ReceivePull(from roster.ID, in *wire.Reader, now ledger.Instant) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	round, peer, sent, served := in.Uint(), h.Links.Find(from), 0, false
-	var records []byte
 	for range in.Count() {
-		p := &h.parts[in.Below(len(h.parts))]
+		t, have := transfer{from, in.Below(len(h.parts))}, in.Uint()
 		if in.Err() != nil || sent >= pullBytes {
 			continue
 		}
-		p.mu.Lock()
-		if p.owned && p.view.Holds(int(p.index), from) {
-			p.last = version{term: p.view.Number, seq: p.last.seq + 1}
-			records = p.buckets.Snapshot(records[:0], now)
-			sendFill(peer, p, records)
-			sent, served = sent+len(records), true
+		if n, ok := h.sendFill(peer, t, have, now); ok {
+			sent, served = sent+n, true
 		}
-		p.mu.Unlock()
 	}
 	if served {
 		peer.SendNumber(link.Pulled, round)
@@ -104,20 +121,46 @@ func (h *Holder) ReceivePull(from roster.ID, in *wire.Reader, now ledger.Instant
 	return in.Err()
 }
 
-// sendFill sends a partition as one item. It may exceed the bound on a
-// stream's queue, which holds back only what comes after it.
-func sendFill(to *link.Peer, p *partition, records []byte) {
+// sendFill sends the next part of a transfer, whose receiver has the given
+// number of bytes, and returns that part's size.
+func (h *Holder) sendFill(to *link.Peer, t transfer, have uint64, now ledger.Instant) (int, bool) {
+	p, f := &h.parts[t.partition], &h.fills
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.owned || !p.view.Holds(t.partition, t.to) {
+		return 0, false
+	}
+	o, resumed := f.outgoing[t]
+	if !resumed || uint64(o.sent) != have {
+		p.last = version{term: p.view.Number, seq: p.last.seq + 1}
+		o = outgoing{at: p.last, taken: now, records: p.buckets.Snapshot(nil, now)}
+	}
+	head, rest := o.records, []byte(nil)
+	if len(head) > pullBytes {
+		head, rest = ledger.Cut(head, pullBytes)
+	}
 	if w, ok := to.Item(link.Fill); ok {
-		w.B = wire.Bytes(wire.Uint(wire.Uint(wire.Uint(w.B, uint64(p.index)), p.last.term), p.last.seq), records)
+		b := wire.Uint(wire.Uint(wire.Uint(w.B, uint64(t.partition)), o.at.term), o.at.seq)
+		b = wire.Flags(wire.Uint(wire.Uint(b, uint64(o.sent)), uint64(max(now-o.taken, 0))), len(rest) == 0)
+		w.B = wire.Bytes(b, head)
 		w.Send()
 	}
+	if o.sent, o.records = o.sent+len(head), rest; len(rest) == 0 {
+		delete(f.outgoing, t)
+	} else {
+		f.outgoing[t] = o
+	}
+	return len(head), true
 }
 
 // ReceiveFill acts on a Fill item.
 func (h *Holder) ReceiveFill(from roster.ID, in *wire.Reader, now ledger.Instant) error {
-	p, at, records := &h.parts[in.Below(len(h.parts))], version{in.Uint(), in.Uint()}, in.Bytes()
-	if in.Err() != nil {
-		return in.Err()
+	p, at, offset, age := &h.parts[in.Below(len(h.parts))], version{in.Uint(), in.Uint()}, in.Uint(), in.Uint()
+	var last bool
+	in.Flags(&last)
+	records := in.Bytes()
+	if in.Err() != nil || age > uint64(link.MaxFor) {
+		return wire.ErrMalformed
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -125,11 +168,15 @@ func (h *Holder) ReceiveFill(from roster.ID, in *wire.Reader, now ledger.Instant
 	if !p.held || p.complete || p.owner != from || at.term < max(p.since, p.entered) {
 		return nil
 	}
-	if err := h.store(p, at, records, false, now); err != nil {
+	if offset > 0 && (at != p.fillAt || offset != p.filled) {
+		p.filled = 0
+		return nil
+	}
+	if err := h.store(p, at, records, false, now-ledger.Instant(age)); err != nil {
 		return err
 	}
-	p.complete = true
-	if h.incomplete.Add(-1) == 0 {
+	p.fillAt, p.filled = at, offset+uint64(len(records))
+	if p.complete = last; last && h.incomplete.Add(-1) == 0 {
 		h.Changed(now)
 	}
 	return nil

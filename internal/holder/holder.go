@@ -87,6 +87,9 @@ type partition struct {
 	entered uint64  // the roster from which this node is known to have held it
 	last    version // of the newest write
 
+	fillAt version // of the snapshot that is arriving
+	filled uint64  // bytes of it so far
+
 	listed bool         // in Holder.waiting
 	due    atomic.Int64 // when its waiters next need a look
 }

@@ -47,7 +47,7 @@ func (s *salvage) open(from link.Stamp) {
 func (s *salvage) add(partition int, records []byte, at ledger.Instant) {
 	for len(records) > 0 {
 		var head []byte
-		head, records = ledger.Cut(records, chunkBytes)
+		head, records = ledger.Cut(records, pullBytes)
 		s.count++
 		s.pieces = append(s.pieces, piece{id: s.count, partition: partition, records: head, at: at})
 	}

@@ -3,8 +3,10 @@ package ledger
 import (
 	"bytes"
 	"fmt"
+	"hash/maphash"
 	"math"
 	"time"
+	"unsafe"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -19,6 +21,29 @@ type Spec struct {
 	Rule bucket.Rule
 	Wire []byte // the name and rule, encoded compactly
 	Seed uint64 // xxhash of Name
+
+	capacity int64
+	salt     uint64 // of the name and algorithm, for the table
+}
+
+// saltSeed keeps chosen limit names from colliding. No result depends on it.
+var saltSeed = maphash.MakeSeed()
+
+func (s *Spec) equal(o *Spec) bool { return s == o || string(s.Wire) == string(o.Wire) }
+
+// sameBuckets reports whether a key has one bucket under both specs.
+func (s *Spec) sameBuckets(o *Spec) bool {
+	return s == o || s.Rule.Algorithm == o.Rule.Algorithm && s.Name == o.Name
+}
+
+// bytes estimates the memory that the spec takes.
+func (s *Spec) bytes() int64 {
+	const zoneBytes, classBytes = 4096, 48
+	n := int(unsafe.Sizeof(*s)) + 2*len(s.Wire) + classBytes*len(s.Rule.Classes)
+	if s.Rule.Location != nil {
+		n += zoneBytes
+	}
+	return int64(n)
 }
 
 // NewSpec validates the name and rule. Errors are *bucket.FieldError.
@@ -116,6 +141,7 @@ func ParseSpec(encoded []byte) (*Spec, error) {
 		return nil, fmt.Errorf("rule: %w", wire.ErrMalformed)
 	}
 	s.Wire = s.Wire[:len(s.Wire):len(s.Wire)]
-	s.Seed = xxhash.Sum64String(s.Name)
+	s.Seed, s.capacity = xxhash.Sum64String(s.Name), r.Capacity()
+	s.salt = maphash.String(saltSeed, s.Name) ^ maphash.Comparable(saltSeed, r.Algorithm)
 	return s, nil
 }

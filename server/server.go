@@ -5,8 +5,8 @@
 // A server binds before its node starts, so that a bad address or credential
 // is reported early and health checks are answered while the node joins:
 //
-//	s, err := server.Listen(server.Config{HTTP: "127.0.0.1:7421"})
-//	n, err := node.Start(ctx, node.Config{})
+//	s, err := server.Listen(server.Config{HTTP: "127.0.0.1:7421", GRPC: "127.0.0.1:7422"})
+//	n, err := node.Start(ctx, node.Config{ClientAddr: s.GRPCAddr()})
 //	s.Serve(n)
 //	defer s.Shutdown(ctx)
 package server

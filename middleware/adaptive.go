@@ -45,8 +45,9 @@ const (
 
 // Adaptive tightens a limit, fleet-wide, while the work that it protects is
 // unhealthy. Each bad interval takes 30% off the budget, down to the floor,
-// and each good or idle one gives 5% of the rule back. Where several processes
-// adapt one limit, the lowest budget applies. It is safe for concurrent use.
+// and each good one gives 5% of the rule back, as does a silence of over ten.
+// Where several processes adapt one limit, the lowest budget applies. It is
+// safe for concurrent use.
 type Adaptive struct {
 	limiter bucket.Limiter
 	cfg     Health
@@ -54,6 +55,7 @@ type Adaptive struct {
 	mu                  sync.Mutex
 	calls, slow, failed int
 	intervals           int // that those were gathered over
+	silent              int // intervals since the last report
 	factor              float64
 }
 
@@ -79,12 +81,13 @@ func NewAdaptive(l bucket.Limiter, cfg Health) (*Adaptive, error) {
 }
 
 // Report records how one piece of the protected work went. Report time-outs
-// too: silence reads as health. [context.Canceled] is no failure, since it is
+// too: a long silence reads as health. [context.Canceled] is no failure, since it is
 // the caller who gave up.
 func (a *Adaptive) Report(latency time.Duration, err error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.calls++
+	a.silent = 0
 	if a.cfg.Latency > 0 && latency > a.cfg.Latency {
 		a.slow++
 	}
@@ -141,14 +144,19 @@ func (a *Adaptive) Run(ctx context.Context) error {
 func (a *Adaptive) adjust() float64 {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.intervals++
-	switch unhealthy := a.slow*10 > a.calls || float64(a.failed) > a.cfg.ErrorRate*float64(a.calls); {
-	case !unhealthy:
-		a.factor = min(a.factor+recoverBy, 1)
-	case a.calls < minReports && a.intervals < minReports:
-		return a.factor // too few to judge by
-	default:
+	a.silent++
+	if a.calls > 0 {
+		a.intervals++
+	}
+	unhealthy := a.slow*10 > a.calls || float64(a.failed) > a.cfg.ErrorRate*float64(a.calls)
+	// A short silence is no sign of health: the tightening itself may cause it.
+	if (a.calls == 0 && a.silent <= minReports) || (unhealthy && a.calls < minReports && a.intervals < minReports) {
+		return a.factor
+	}
+	if unhealthy {
 		a.factor = max(a.factor*tightenBy, a.cfg.Floor)
+	} else {
+		a.factor = min(a.factor+recoverBy, 1)
 	}
 	a.calls, a.slow, a.failed, a.intervals = 0, 0, 0, 0
 	return a.factor

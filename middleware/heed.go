@@ -46,11 +46,11 @@ func pauseFor(status int, report *provider.Report, d *bucket.Decision) (pause ti
 		pause = max(report.RetryAfter, 0)
 	}
 	for _, q := range report.Quotas {
-		// A budget that is paced evenly at the provider's rate spends the last
-		// unit as the window ends. A reset rounded up to a second would then
-		// idle it for time that it has no burst to make up.
+		// A budget at the provider's rate spends every window. A reset rounded
+		// up to a second would idle it each time, which only a token bucket's
+		// burst makes up for. Other rules keep to the pace by themselves.
 		wait := q.EmptyFor()
-		paced := float64(d.Capacity) < perSecond(d.Amount, d.Period)*wait.Seconds()
+		paced := d.Algorithm != bucket.Tokens || float64(d.Capacity) < perSecond(d.Amount, d.Period)*wait.Seconds()
 		if !q.Coarse || wait > time.Second || !paced {
 			pause = max(pause, wait)
 		}

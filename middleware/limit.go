@@ -42,7 +42,7 @@ func (ls limits) validate() error {
 	}
 	for i := range ls {
 		if err := validateLimit(ls[i].Name, ls[i].Rule); err != nil {
-			return fmt.Errorf("Limits[%d]: %w", i, err)
+			return fmt.Errorf("in Limits[%d]: %w", i, err)
 		}
 	}
 	return nil

@@ -129,7 +129,8 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		}
 		// The jitter comes after the pause, or all retries would queue at its end.
 		delay := pause + backoff/2 + rand.N(backoff/2+1)
-		if attempt == t.cfg.Retries || !(report.Refused || transient(r, resp)) || !t.hasTime(ctx, pause, delay) {
+		retry := attempt < t.cfg.Retries && (report.Refused || transient(r, resp))
+		if !retry || !t.hasTime(ctx, pause, delay) {
 			return resp, err
 		}
 		again, ok := replay(r)

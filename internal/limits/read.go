@@ -17,17 +17,26 @@ import (
 // Read loads a limits file, or every *.yaml and *.yml file directly in a
 // folder. Errors are as from [Parse], and name the file.
 func Read(path string) (Set, error) {
-	sources, err := readSources(path)
-	if err != nil {
+	f := newFile()
+	if err := EachFile(path, f.add); err != nil {
 		return nil, err
 	}
-	f := newFile()
+	return f.set, nil
+}
+
+// EachFile passes the files that [Read] would load to use, by name, and stops
+// at the first error, to which it adds the file's path.
+func EachFile(path string, use func(path string, text []byte) error) error {
+	sources, err := readSources(path)
+	if err != nil {
+		return err
+	}
 	for _, s := range sources {
-		if err := f.add(s.path, s.text); err != nil {
-			return nil, fmt.Errorf("%s: %w", s.path, err)
+		if err := use(s.path, s.text); err != nil {
+			return fmt.Errorf("%s: %w", s.path, err)
 		}
 	}
-	return f.set, nil
+	return nil
 }
 
 // Watch looks at what [Read] would load, once per interval until ctx ends, and

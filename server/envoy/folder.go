@@ -2,10 +2,6 @@ package envoy
 
 import (
 	"context"
-	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/rlnode/rlnode/internal/limits"
@@ -44,52 +40,18 @@ func (s *Service) Watch(ctx context.Context) {
 	})
 }
 
-type source struct {
-	path string
-	data []byte
-}
-
-func readFolder(dir string) ([]source, error) {
-	entries, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	var sources []source
-	for _, e := range entries {
-		if ext := strings.ToLower(filepath.Ext(e.Name())); e.Name()[0] == '.' || (ext != ".yaml" && ext != ".yml") {
-			continue
-		}
-		path := filepath.Join(dir, e.Name())
-		data, err := os.ReadFile(path)
-		if err != nil {
-			return nil, err
-		}
-		sources = append(sources, source{path, data})
-	}
-	if len(sources) == 0 {
-		return nil, fmt.Errorf("%s: holds no .yaml or .yml file", dir)
-	}
-	return sources, nil
-}
-
 func load(dir string) (map[string]*branch, error) {
-	sources, err := readFolder(dir)
-	if err != nil {
-		return nil, err
-	}
 	domains, origins := map[string]*branch{}, map[string]string{}
-	for _, src := range sources {
-		f, err := parseFile(src.data)
+	return domains, limits.EachFile(dir, func(path string, text []byte) error {
+		f, err := parseFile(text)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", src.path, err)
+			return err
 		}
 		if other, taken := origins[f.Domain.s]; taken {
-			return nil, fmt.Errorf("%s: %w", src.path, f.Domain.errorf("domain", "%q is also in %s", f.Domain.s, other))
+			return f.Domain.errorf("domain", "%q is also in %s", f.Domain.s, other)
 		}
-		if domains[f.Domain.s], err = buildDomain(f); err != nil {
-			return nil, fmt.Errorf("%s: %w", src.path, err)
-		}
-		origins[f.Domain.s] = src.path
-	}
-	return domains, nil
+		origins[f.Domain.s] = path
+		domains[f.Domain.s], err = buildDomain(f)
+		return err
+	})
 }

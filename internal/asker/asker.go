@@ -122,6 +122,14 @@ func (a *Asker) Rerouted(id roster.ID, lost bool, now ledger.Instant) {
 	}
 }
 
+// Severed notes that the stream from one member to another, or to this
+// process, has failed. Asks that were passing along it are sent again.
+func (a *Asker) Severed(from, to roster.ID, now ledger.Instant) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.resend(now, func(l *Leg) bool { return l.passes(from) && (to == a.self || l.passes(to)) })
+}
+
 // SetDown says whether the cluster is known to be out of reach. While it is,
 // asks fail at once.
 func (a *Asker) SetDown(down bool, now ledger.Instant) {

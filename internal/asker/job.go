@@ -105,12 +105,15 @@ func (a *Asker) prepare(l *Leg, last bool) {
 	op.Kind, op.Force, op.Hold, op.For = ledger.Take, l.job.force, ledger.HoldID{}, 0
 	op.Wait, op.Resumed, op.Age, op.Patience = l.job.Wait && !op.Spec.Rule.Shadow, false, 0, 0
 	if !last {
-		op.Kind, op.For = ledger.Claim, a.FailoverWait+time.Second
+		op.Kind, op.For = ledger.Claim, a.claimFor()
 	}
 	if !last || isPermit(l) {
 		op.Hold = a.newHold()
 	}
 }
+
+// claimFor is how long a claim lasts: its job may wait out a fail-over first.
+func (a *Asker) claimFor() time.Duration { return a.FailoverWait + time.Second }
 
 // newHold returns an ID that no settle in flight can name.
 func (a *Asker) newHold() ledger.HoldID {

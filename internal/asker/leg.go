@@ -84,9 +84,19 @@ func (a *Asker) startClock(l *Leg, now ledger.Instant) {
 
 // again sends a leg that is parked or in flight once more.
 func (a *Asker) again(l *Leg, now ledger.Instant) {
-	if l.state == queued {
+	switch {
+	case l.state == queued:
 		l.Op.Resumed = l.Op.Resumed || !a.ownerUnchanged(l)
 		a.startClock(l, now)
+	case l.state != sent:
+	case l.Op.Kind == ledger.Refund: // it may have been made, and must not be made twice
+		a.giveUp(l, link.Unavailable, now)
+		a.advance(l.job, now)
+		return
+	case l.Op.Kind == ledger.Take && !isPermit(l):
+		// It may have been charged. As a claim it is charged once more at most,
+		// however often it has to be sent.
+		l.Op.Kind, l.Op.For, l.Op.Hold = ledger.Claim, a.claimFor(), a.newHold()
 	}
 	a.send(l, now)
 	if l.state == done || l.state == queued {

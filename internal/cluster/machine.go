@@ -237,5 +237,7 @@ func (m host) Rerouted(id roster.ID, lost bool, now ledger.Instant) {
 	m.Asker.Rerouted(id, lost, now)
 }
 
+func (m host) Severed(from, to roster.ID, now ledger.Instant) { m.Asker.Severed(from, to, now) }
+
 func (m host) Want(peers map[roster.ID]string) { m.cfg.Want(peers) }
 func (m host) Reset(id roster.ID)              { m.cfg.Reset(id) }

@@ -104,15 +104,19 @@ func (m *Membership) advance() *roster.Roster {
 }
 
 // admit adds the nodes that are ready to join, and reports whether there are
-// others that soon may be.
+// others that soon may be. Those that join together may follow each other in a
+// chain, so they must be of one circle.
 func (m *Membership) admit(next *roster.Roster) (expected bool) {
+	var circle uint64
 	for _, p := range m.peers {
 		s := &p.status
 		if !m.fresh(p) || s.Member || s.Leaving || next.Find(p.ID) != nil || next.Named(s.Self.Name) != nil {
 			continue
 		}
-		if s.Ready && s.Cluster == m.view.Cluster && s.Number == m.view.Number && len(next.Members) < roster.MaxMembers {
+		ready := s.Ready && s.Cluster == m.view.Cluster && s.Number == m.view.Number
+		if ready && (circle == 0 || s.Circle == circle) && len(next.Members) < roster.MaxMembers {
 			next.Admit(s.Self)
+			circle = s.Circle
 		} else {
 			expected = true
 		}

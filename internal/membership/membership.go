@@ -34,6 +34,9 @@ type Host interface {
 	// Rerouted says that a peer's route changed; lost, that what was in flight
 	// on the old one may not have arrived.
 	Rerouted(id roster.ID, lost bool, now ledger.Instant)
+	// Severed says that a member has stopped using its stream to another, or to
+	// this node, so that what was in flight on it may not have arrived.
+	Severed(from, to roster.ID, now ledger.Instant)
 	// Want lists the peers to keep streams to, by address.
 	Want(peers map[roster.ID]string)
 	// Reset drops a stream that has gone silent.

@@ -25,7 +25,10 @@ const (
 	// A member that has given up its copies is gone. It probably left for a
 	// better cluster, and this node should get the chance to follow first.
 	deserterGoneAfter = time.Second
-	forgetAfter       = 5 * time.Second
+	// A node asks to join once it has a stream to every member, so that joining
+	// loses no message. After this long it makes do with a relay.
+	dialPatience = time.Second
+	forgetAfter  = 5 * time.Second
 )
 
 // peer is what a node knows of another.
@@ -33,6 +36,7 @@ type peer struct {
 	*link.Peer
 	entry *roster.Member // in the roster, unless it has failed
 
+	known  time.Duration // since when
 	heard  time.Duration // on its own stream
 	closed bool          // its stream closed, and not for silence
 	reset  time.Duration
@@ -56,12 +60,18 @@ type peer struct {
 
 func (p *peer) reachable() bool { return p.route != nil && p.deserted == 0 }
 
+// confirmed reports whether p has said that it, too, uses its own stream.
+func (m *Membership) confirmed(p *peer) bool {
+	_, cut := p.status.cut(m.Self.ID)
+	return p.good && len(p.statusBody) > 0 && !cut
+}
+
 func (p *peer) evidence() bool { return p.refused || p.unlisted }
 
 func (m *Membership) peer(id roster.ID) *peer {
 	p := m.byID[id]
 	if p == nil {
-		p = &peer{Peer: m.Links.Peer(id), lastOK: m.awake, deaf: true}
+		p = &peer{Peer: m.Links.Peer(id), known: m.awake, lastOK: m.awake, deaf: true}
 		i, _ := slices.BinarySearchFunc(m.peers, id, func(p *peer, id roster.ID) int { return cmp.Compare(p.ID, id) })
 		m.peers, m.byID[id] = slices.Insert(m.peers, i, p), p
 	}

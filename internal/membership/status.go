@@ -2,6 +2,7 @@ package membership
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"time"
 
@@ -33,7 +34,12 @@ type status struct {
 	Ready     bool
 	Salvaging bool
 	Digests   Digests
-	Self      roster.Member // while not a member
+
+	// While not a member:
+	Self roster.Member
+	// Circle sums the IDs of this node and of the other outsiders that it has
+	// working streams to. Nodes with equal circles all reach each other.
+	Circle uint64
 }
 
 // cut is a peer that a node cannot use its own stream to.
@@ -44,8 +50,8 @@ type cut struct {
 }
 
 func (s *status) cut(id roster.ID) (cut, bool) {
-	i := slices.IndexFunc(s.Cuts, func(c cut) bool { return c.ID == id })
-	if i < 0 {
+	i, found := slices.BinarySearchFunc(s.Cuts, id, func(c cut, id roster.ID) int { return cmp.Compare(c.ID, id) })
+	if !found {
 		return cut{}, false
 	}
 	return s.Cuts[i], true
@@ -64,7 +70,7 @@ func (s *status) append(b []byte) (_ []byte, urgent int) {
 	b = wire.Flags(wire.Uint(wire.Uint(b, s.Number), uint64(s.Size)), s.Ready, s.Salvaging)
 	b = wire.Fixed(wire.Fixed(b, s.Digests.File), s.Digests.Settings)
 	if !s.Member {
-		b = s.Self.Append(b)
+		b = wire.Fixed(s.Self.Append(b), s.Circle)
 	}
 	return b, urgent
 }
@@ -72,7 +78,7 @@ func (s *status) append(b []byte) (_ []byte, urgent int) {
 func readStatus(in *wire.Reader) status {
 	s := status{Stint: in.Uint()}
 	in.Flags(&s.Member, &s.Healthy, &s.Leaving, &s.SeedsAnswered, &s.Awaiting)
-	for range in.Count() {
+	for n := in.Count(); n > 0 && in.Err() == nil; n-- {
 		c := cut{ID: in.Fixed()}
 		in.Flags(&c.Deaf, &c.Gone)
 		s.Cuts = append(s.Cuts, c)
@@ -81,7 +87,7 @@ func readStatus(in *wire.Reader) status {
 	in.Flags(&s.Ready, &s.Salvaging)
 	s.Digests = Digests{File: in.Fixed(), Settings: in.Fixed()}
 	if !s.Member {
-		s.Self = roster.ReadMember(in)
+		s.Self, s.Circle = roster.ReadMember(in), in.Fixed()
 	}
 	return s
 }
@@ -115,9 +121,14 @@ func (m *Membership) currentStatus() status {
 		return s
 	}
 	s.SeedsAnswered, s.Awaiting = m.seedsAnswered(), m.awaiting()
-	s.Ready = m.view != nil
-	for p := range m.fellows {
-		s.Ready = s.Ready && p.reachable()
+	s.Ready, s.Circle = m.view != nil, m.Self.ID
+	for _, p := range m.peers {
+		switch {
+		case p.entry != nil:
+			s.Ready = s.Ready && p.reachable() && (m.confirmed(p) || m.awake-p.known >= dialPatience)
+		case m.confirmed(p):
+			s.Circle += p.ID
+		}
 	}
 	return s
 }
@@ -164,6 +175,12 @@ func (m *Membership) tell() {
 	}
 }
 
+// concerns reports whether this node's asks may be passing through id.
+func (m *Membership) concerns(id roster.ID) bool {
+	p := m.byID[id]
+	return id == m.Self.ID || p != nil && p.entry != nil && p.route != nil
+}
+
 func (m *Membership) receiveStatus(p *peer, in *wire.Reader, now ledger.Instant) {
 	seq := in.Uint()
 	if seq <= p.statusSeq {
@@ -179,6 +196,12 @@ func (m *Membership) receiveStatus(p *peer, in *wire.Reader, now ledger.Instant)
 		in.Fail()
 		return
 	}
+	before := p.status
 	p.status, p.statusBody = s, append(p.statusBody[:0], body...)
+	for _, c := range s.Cuts {
+		if _, old := before.cut(c.ID); !old && p.entry != nil && m.concerns(c.ID) {
+			m.Host.Severed(p.ID, c.ID, now)
+		}
+	}
 	m.Alarm(now)
 }

@@ -78,8 +78,10 @@ func (m *Machine) act(from link.Origin, items []byte, now ledger.Instant) error 
 			var t queue.Ticket
 			var out link.Outcome
 			if err = m.Holder.ReceiveCopy(&in, now, &t, &out); t.Call != 0 {
-				m.answer(t, &out, now)
+				m.Asker.Answer(t.Call, &out, now)
 			}
+		case kind == link.Return:
+			err = m.Holder.ReceiveReturn(&in)
 		case kind == link.Pull:
 			err = m.Holder.ReceivePull(from.ID, &in, now)
 		case kind == link.Fill:
@@ -98,14 +100,6 @@ func (m *Machine) act(from link.Origin, items []byte, now ledger.Instant) error 
 		}
 	}
 	return in.Err()
-}
-
-func (m *Machine) answer(t queue.Ticket, out *link.Outcome, now ledger.Instant) {
-	if t.Asker == m.cfg.Self.ID {
-		m.Asker.Answer(t.Call, out, now)
-	} else {
-		m.Links.Find(t.Asker).SendAnswer(t.Call, out)
-	}
 }
 
 // serve decides one ask from another process.

@@ -65,7 +65,7 @@ func (c *change) read(in *wire.Reader, partitions int) (onward, records []byte) 
 	return onward, in.Next(in.Fixed())
 }
 
-// ReceiveCopy acts on a Copy item. If the asker is to be answered now, it
+// ReceiveCopy acts on a Copy item. If that answers this node's own ask, it
 // sets t and out, for the caller to deliver.
 func (h *Holder) ReceiveCopy(in *wire.Reader, now ledger.Instant, t *queue.Ticket, out *link.Outcome) error {
 	var c change
@@ -96,7 +96,7 @@ func (h *Holder) ReceiveCopy(in *wire.Reader, now ledger.Instant, t *queue.Ticke
 		h.disk.await(h, &c)
 		return nil
 	}
-	if c.restore {
+	if c.restore || c.ticket.Asker != h.self {
 		h.conclude(&c)
 	} else {
 		*t, *out = c.ticket, c.outcome
@@ -130,9 +130,25 @@ func (h *Holder) store(p *partition, at version, records []byte, merge bool, now
 func (h *Holder) conclude(c *change) {
 	asker := h.Links.Find(c.ticket.Asker)
 	switch {
+	case !c.restore && asker.Route() == nil:
+		// A client may not have heard of this holder yet. The owner has a route.
+		if w, ok := h.Links.Find(c.owner).Item(link.Return); ok {
+			w.B = c.outcome.Append(wire.Uint(wire.Fixed(w.B, c.ticket.Asker), c.ticket.Call))
+			w.Send()
+		}
 	case !c.restore:
 		asker.SendAnswer(c.ticket.Call, &c.outcome)
 	case c.outcome.Fault == 0:
 		asker.SendNumber(link.Restored, c.ticket.Call)
 	}
+}
+
+// ReceiveReturn passes on the answer in a Return item.
+func (h *Holder) ReceiveReturn(in *wire.Reader) error {
+	asker, call := in.Fixed(), in.Uint()
+	var out link.Outcome
+	if out.Read(in); in.Err() == nil {
+		h.Links.Find(asker).SendAnswer(call, &out)
+	}
+	return in.Err()
 }

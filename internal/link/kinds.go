@@ -45,5 +45,6 @@ const (
 	Fill                     // owner to new holder
 	Pulled                   // owner to new holder, after the fills of one Pull
 	Restore                  // anyone with saved state to owner
+	Return                   // last holder to owner: an answer for an asker that it cannot reach
 	Restored                 // last holder to the sender of a Restore
 )

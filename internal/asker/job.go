@@ -155,7 +155,7 @@ func (a *Asker) advance(j *Job, now ledger.Instant) {
 		}
 	case contended:
 		j.tries++
-		j.force = now.Sub(j.started) >= a.FailoverWait/2
+		j.force = now.Sub(j.started) >= a.FailoverWait*2/5 // the holder may be dead: answer within half a second
 		pause := time.Duration(250<<min(j.tries, 6)) * time.Microsecond
 		a.restart(j, pause/2+time.Duration(a.Rand.Int64N(int64(pause))), now)
 	case unsent:

@@ -77,7 +77,7 @@ func (m *Membership) seekRoster() {
 // prefers reports whether this node should go over to the other cluster that
 // s describes: one that works beats one that does not, then the larger wins.
 func (m *Membership) prefers(s *status) bool {
-	if !s.Healthy || m.leaving {
+	if !s.Healthy || m.leaving || m.trails(s) {
 		return false
 	}
 	if m.view == nil || !m.clusterWorks() {
@@ -143,7 +143,7 @@ func (m *Membership) install(r *roster.Roster, continues bool, now ledger.Instan
 		}
 	}
 	for _, p := range m.peers {
-		if p.entry == nil || p.status.Stint <= p.entry.Stint {
+		if p.entry == nil || !m.estranged(p) {
 			p.deserted = 0
 		}
 		p.gone = p.gone && p.entry != nil

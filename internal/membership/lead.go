@@ -37,10 +37,9 @@ func (m *Membership) lead(now ledger.Instant) {
 // evict returns a roster without the members that are lost, or nil.
 func (m *Membership) evict() *roster.Roster {
 	var ids []roster.ID
-	var names []string
 	for p := range m.fellows {
 		if m.lost(p) {
-			ids, names = append(ids, p.ID), append(names, p.entry.Name)
+			ids = append(ids, p.ID)
 		}
 	}
 	if ids == nil {
@@ -57,7 +56,6 @@ func (m *Membership) evict() *roster.Roster {
 		}
 		next.Missing = next.Missing[max(len(next.Missing)-maxMissing, 0):]
 	}
-	m.Log.Warn("evicting members that do not answer", "members", names)
 	return next
 }
 

@@ -90,7 +90,8 @@ type Membership struct {
 	sighted Sighting
 
 	healthy     bool
-	lastHealthy time.Duration
+	lastHealthy time.Duration // when it last reached a quorum
+	lastAlone   time.Duration // when it last did not
 	leaving     bool
 	removedAt   uint64        // the roster that let this node go
 	unneeded    time.Duration // when every member was seen to have that roster

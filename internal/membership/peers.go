@@ -54,7 +54,7 @@ type peer struct {
 	refused   bool // its port refuses connections, or an operator said that it is gone
 	wasListed bool // by the join name
 	unlisted  bool
-	deserted  time.Duration // when its status first showed a later stint than entry
+	deserted  time.Duration // since when it has been estranged
 	gone      bool          // it has no route, and someone has evidence that it is dead
 }
 
@@ -225,7 +225,9 @@ func (m *Membership) setRoute(p *peer, route *link.Conn, now ledger.Instant) {
 }
 
 func (m *Membership) judgeMember(p *peer) {
-	if p.status.Stint > p.entry.Stint && p.deserted == 0 {
+	if !m.estranged(p) {
+		p.deserted = 0
+	} else if p.deserted == 0 {
 		p.deserted = m.awake
 	}
 	listed := slices.Contains(m.sighted.Listed, p.entry.Addr)
@@ -242,13 +244,28 @@ func (m *Membership) judgeMember(p *peer) {
 	}
 }
 
+// estranged reports whether the member p has given up its copies, or gone on
+// in another line of rosters.
+func (m *Membership) estranged(p *peer) bool {
+	s := &p.status
+	return s.Stint > p.entry.Stint || s.Member && s.Stint == p.entry.Stint && s.Cluster != m.view.Cluster && !m.trails(s)
+}
+
+// trails reports whether s is of the line that this node's has branched from,
+// and has not got as far as the branch.
+func (m *Membership) trails(s *status) bool {
+	return m.view != nil && s.Cluster == m.view.Parent && s.Number < m.view.BranchedAt
+}
+
 // lost reports whether the leader should evict the member p.
 func (m *Membership) lost(p *peer) bool {
 	after := evictSilentAfter
 	if p.closed {
 		after = evictClosedAfter
 	}
-	return p.gone || !p.reachable() && m.awake-p.lastOK >= after
+	// Links heal one by one, so silence from before this node had a quorum says
+	// nothing against p.
+	return p.gone || !p.reachable() && m.awake-max(p.lastOK, m.lastAlone) >= after
 }
 
 // quorum reports whether the members that pass has, with this node, may
@@ -271,6 +288,8 @@ func (m *Membership) quorum(has func(*peer) bool) (enough, majority bool) {
 func (m *Membership) judgeHealth() {
 	if enough, _ := m.quorum((*peer).reachable); enough {
 		m.lastHealthy = m.awake
+	} else {
+		m.lastAlone = m.awake
 	}
 	m.healthy = m.awake-m.lastHealthy < minorityAfter
 }

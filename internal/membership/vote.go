@@ -88,6 +88,15 @@ func (m *Membership) tally(now ledger.Instant) {
 }
 
 func (m *Membership) commit(r *roster.Roster, now ledger.Instant) {
+	var evicted []string
+	for p := range m.fellows {
+		if e := r.Find(p.ID); e == nil && m.lost(p) || e != nil && e.State == roster.Failed {
+			evicted = append(evicted, p.entry.Name)
+		}
+	}
+	if evicted != nil {
+		m.Log.Warn("evicting members that do not answer", "members", evicted)
+	}
 	body := r.Append(nil)
 	for _, p := range m.peers {
 		p.Send(link.Roster, body)

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rlnode/rlnode/api"
+	"github.com/rlnode/rlnode/internal/remote"
+)
+
+// adminCommand makes cmd post the body that its arguments give, and then say what was done.
+func adminCommand(out *printer, cmd *cobra.Command, path string, prepare func(args []string) (body any, done string, err error)) *cobra.Command {
+	return (&connection{admin: true}).command(cmd, func(ctx context.Context, node *remote.Client, args []string) error {
+		body, done, err := prepare(args)
+		if err != nil {
+			return err
+		}
+		if err := node.Post(ctx, path, body); err != nil {
+			return err
+		}
+		return out.done("%s", done)
+	})
+}
+
+func newOverride(out *printer) *cobra.Command {
+	set := adminCommand(out, &cobra.Command{
+		Use:     "set LIMIT KEY RULE",
+		Short:   "Give one key a rule of its own",
+		Example: `  rlnode override set api acme '{token_bucket: 600/m, burst: 1200}'`,
+		Args:    positional(3, 3),
+	}, "/v1/override", func(args []string) (any, string, error) {
+		rule, err := parseRule(args[2])
+		if err != nil {
+			return nil, "", fmt.Errorf("RULE: %w", err)
+		}
+		return api.OverrideRequest{Limit: args[0], Key: args[1], Rule: rule}, word(args[1]) + " has its own rule under " + word(args[0]), nil
+	})
+
+	remove := adminCommand(out, &cobra.Command{
+		Use:   "remove LIMIT KEY",
+		Short: "Take a key's override away",
+		Args:  positional(2, 2),
+	}, "/v1/override", func(args []string) (any, string, error) {
+		return api.OverrideRequest{Limit: args[0], Key: args[1], Remove: true}, word(args[1]) + " has no override under " + word(args[0]), nil
+	})
+
+	scale := adminCommand(out, &cobra.Command{
+		Use:     "scale LIMIT FACTOR",
+		Short:   "Multiply every rule of a limit; 1 removes the factor",
+		Example: `  rlnode override scale api 0.5`,
+		Args:    positional(2, 2),
+	}, "/v1/scale", func(args []string) (any, string, error) {
+		factor, err := strconv.ParseFloat(args[1], 64)
+		if err != nil || math.IsNaN(factor) || math.IsInf(factor, 0) {
+			return nil, "", fmt.Errorf("FACTOR: want a number such as 0.5, not %q", args[1])
+		}
+		return api.ScaleRequest{Limit: args[0], Factor: factor}, fmt.Sprintf("%s is scaled by %g", word(args[0]), factor), nil
+	})
+
+	cmd := &cobra.Command{
+		Use:   "override",
+		Short: "Change a limit on every node, without its file (admin)",
+		// Without this a mistyped subcommand would print help and exit with status 0.
+		RunE: func(_ *cobra.Command, args []string) error {
+			return fmt.Errorf(`override needs set, remove or scale first, not %q; "rlnode limits" lists overrides`, args)
+		},
+		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
+	}
+	cmd.AddCommand(set, remove, scale)
+	return cmd
+}
+
+func newForget(out *printer) *cobra.Command {
+	return adminCommand(out, &cobra.Command{
+		Use:   "forget NAME",
+		Short: "Declare that an unreachable member is gone for good (admin)",
+		Long: `Declare that an unreachable member is gone for good, so that it no longer
+counts toward the majority.
+
+Be sure that it is off. If it is only cut off and still serving, each side of
+the split admits the whole limit.`,
+		Args: positional(1, 1),
+	}, "/v1/forget", func(args []string) (any, string, error) {
+		return api.ForgetRequest{Name: args[0]}, word(args[0]) + " is declared gone", nil
+	})
+}

@@ -1,0 +1,178 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rlnode/rlnode/api"
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/limits"
+	"github.com/rlnode/rlnode/internal/remote"
+)
+
+// parseRule checks a rule here, so that the error names its flag or argument.
+func parseRule(text string) (json.RawMessage, error) {
+	if _, err := limits.ParseRuleText([]byte(text)); err != nil {
+		return nil, err
+	}
+	return json.Marshal(text)
+}
+
+// ruleFlags defines the flags that choose a bucket's rule.
+func ruleFlags(cmd *cobra.Command, req *api.Request) {
+	cmd.Flags().StringVar(&req.Tier, "tier", "", "the key's `tier`")
+	flagOf(cmd.Flags(), &req.Rule, parseRule, "rule", "rule", "", "for a limit that the file does not define, such as 'sliding_window: 40/m'")
+}
+
+func spendFlags(cmd *cobra.Command, req *api.Request) {
+	f := cmd.Flags()
+	flagOf(f, &req.Cost, between[int64](1, bucket.MaxCost), "cost", "units", "1", "how much to ask for")
+	f.StringVar(&req.Class, "class", "", "the `class` whose share is spent")
+	flagOf(f, &req.Priority, between(math.MinInt32, math.MaxInt32), "priority", "number", "0", "waiters with a higher one go first")
+	ruleFlags(cmd, req)
+}
+
+// target fills in LIMIT [KEY], or makes a group of several LIMIT KEY pairs.
+func target(req api.Request, args []string) (api.Request, error) {
+	switch {
+	case len(args) == 1:
+		req.Limit = args[0]
+		return req, nil
+	case len(args) == 2:
+		req.Limit, req.Key = args[0], args[1]
+		return req, nil
+	case len(args)%2 == 1:
+		return req, fmt.Errorf("the limit %q has no key: give several limits as LIMIT KEY pairs", args[len(args)-1])
+	case req.Rule != nil:
+		return req, errors.New("--rule goes with one limit only")
+	}
+	var group api.Request
+	for pair := range slices.Chunk(args, 2) {
+		req.Limit, req.Key = pair[0], pair[1]
+		group.All = append(group.All, req)
+	}
+	return group, nil
+}
+
+// verdict prints a decision, and turns a refusal into its exit status.
+func verdict(out *printer, d api.Decision) error {
+	if d.Allowed {
+		return out.result(d, func(t *table) { t.decision("allowed", d) })
+	}
+	if err := out.result(d, func(t *table) { t.decision("refused", d) }); err != nil {
+		return err
+	}
+	return errNo
+}
+
+func newCheck(out *printer) *cobra.Command {
+	var (
+		c   connection
+		req api.Request
+	)
+	cmd := &cobra.Command{
+		Use:   "check LIMIT [KEY] [LIMIT KEY]...",
+		Short: "Spend from a key's bucket",
+		Long: `Spend from a key's bucket. Several limits are charged together, or not at all.
+
+The exit status is 0 if allowed, 1 if refused, 2 for an error, and 3 if the
+cluster could not decide.`,
+		Example: `  rlnode check api alice && ./call-the-api
+  for f in *.eml; do rlnode check mail --wait 1m && sendmail -t <"$f"; done
+  rlnode check user alice tenant acme
+  rlnode check shop s1 --rule 'sliding_window: 40/m'`,
+		Args: positional(1, 2*bucket.MaxGroup),
+	}
+	flagOf(cmd.Flags(), &c.wait, lasting(0, time.Hour), "wait", "duration", "", "queue for up to this long, rather than be refused")
+	cmd.Flag("wait").NoOptDefVal = "1h"
+	spendFlags(cmd, &req)
+	return c.command(cmd, func(ctx context.Context, node *remote.Client, args []string) error {
+		req, err := target(req, args)
+		if err != nil {
+			return err
+		}
+		if c.wait > 0 {
+			req.Wait = c.wait.String()
+		}
+		d, err := node.Check(ctx, req)
+		if err != nil {
+			return err
+		}
+		return verdict(out, d)
+	})
+}
+
+func newPeek(out *printer) *cobra.Command {
+	var req api.Request
+	cmd := &cobra.Command{
+		Use:   "peek LIMIT [KEY]",
+		Short: "Answer as check would, and spend nothing",
+		Args:  positional(1, 2),
+	}
+	spendFlags(cmd, &req)
+	return new(connection).command(cmd, func(ctx context.Context, node *remote.Client, args []string) error {
+		req, err := target(req, args)
+		if err != nil {
+			return err
+		}
+		d, err := node.Decide(ctx, "/v1/peek", req)
+		if err != nil {
+			return err
+		}
+		return verdict(out, d)
+	})
+}
+
+func newRelease(out *printer) *cobra.Command {
+	var (
+		req    api.Request
+		permit string
+	)
+	cmd := &cobra.Command{
+		Use:   "release LIMIT [KEY] [LIMIT KEY]... --permit ID",
+		Short: "Free a permit that check was given by a concurrency limit",
+		Args:  positional(1, 2*bucket.MaxGroup),
+	}
+	cmd.Flags().StringVar(&permit, "permit", "", "the `ID` that check printed")
+	_ = cmd.MarkFlagRequired("permit") // it fails only for an unknown flag
+	ruleFlags(cmd, &req)
+	return new(connection).command(cmd, func(ctx context.Context, node *remote.Client, args []string) error {
+		req, err := target(req, args)
+		if err != nil {
+			return err
+		}
+		req.Permit = permit
+		if err := node.Post(ctx, "/v1/release", req); err != nil {
+			return err
+		}
+		return out.done("released")
+	})
+}
+
+func newReset(out *printer) *cobra.Command {
+	var req api.Request
+	cmd := &cobra.Command{
+		Use:   "reset LIMIT [KEY]",
+		Short: "Forget what a key has spent (admin)",
+		Args:  positional(1, 2),
+	}
+	ruleFlags(cmd, &req)
+	return (&connection{admin: true}).command(cmd, func(ctx context.Context, node *remote.Client, args []string) error {
+		req, err := target(req, args)
+		if err != nil {
+			return err
+		}
+		d, err := node.Decide(ctx, "/v1/reset", req)
+		if err != nil {
+			return err
+		}
+		return out.result(d, func(t *table) { t.decision("reset", d) })
+	})
+}

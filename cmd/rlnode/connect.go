@@ -1,0 +1,121 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rlnode/rlnode/internal/remote"
+	"github.com/rlnode/rlnode/internal/trust"
+)
+
+// connection holds the flags of a command that calls a node.
+type connection struct {
+	admin bool          // prefer the admin's token
+	wait  time.Duration // added to timeout
+
+	server, token, tokenFile, adminTokenFile string
+	ca, cert, certKey                        string
+	timeout                                  time.Duration
+}
+
+// call is the work of a command that calls a node.
+type call func(ctx context.Context, node *remote.Client, args []string) error
+
+// command gives cmd the connection's flags, and makes it run do.
+func (c *connection) command(cmd *cobra.Command, do call) *cobra.Command {
+	f := cmd.Flags()
+	f.SortFlags = false
+	f.StringVar(&c.server, "server", "127.0.0.1:7421", "any node's HTTP `address` or URL")
+	f.StringVar(&c.token, "token", "", "a bearer `token`; as RLNODE_TOKEN it stays out of the process list")
+	f.StringVar(&c.tokenFile, "token-file", "", "`file` whose first line is a token")
+	f.StringVar(&c.adminTokenFile, "admin-token-file", "", "`file` whose first line is a token for admin calls")
+	f.StringVar(&c.ca, "ca", "", "PEM `file` of the authority that signed the node's certificate")
+	f.StringVar(&c.cert, "cert", "", "PEM `file` with a client certificate")
+	f.StringVar(&c.certKey, "cert-key", "", "PEM `file` with its key")
+	flagOf(f, &c.timeout, lasting(time.Millisecond, time.Hour), "timeout", "duration", "10s", "how long the node may take to answer")
+	cmd.MarkFlagsRequiredTogether("cert", "cert-key")
+	cmd.ValidArgsFunction = cobra.NoFileCompletions
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		token, err := c.bearer()
+		if err != nil {
+			return err
+		}
+		secure, err := c.tls()
+		if err != nil {
+			return err
+		}
+		node := remote.New(c.server, token, secure)
+		defer node.Close()
+		ctx, cancel := context.WithTimeout(cmd.Context(), c.wait+c.timeout)
+		defer cancel()
+		return c.explain(do(ctx, node, args))
+	}
+	return cmd
+}
+
+func (c *connection) bearer() (string, error) {
+	flag, path := "--token-file", c.tokenFile
+	if c.adminTokenFile != "" && (c.admin || path == "") {
+		flag, path = "--admin-token-file", c.adminTokenFile
+	}
+	if c.token != "" || path == "" {
+		return c.token, nil
+	}
+	tokens, err := trust.ReadLines(path)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", flag, err)
+	}
+	return tokens[0], nil
+}
+
+func (c *connection) tls() (*tls.Config, error) {
+	if cmp.Or(c.ca, c.cert) == "" {
+		return nil, nil
+	}
+	cfg := &tls.Config{}
+	if c.ca != "" {
+		pem, err := os.ReadFile(c.ca)
+		if err != nil {
+			return nil, fmt.Errorf("--ca: %w", err)
+		}
+		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("--ca: %s holds no PEM certificate", c.ca)
+		}
+	}
+	if c.cert != "" {
+		cert, err := tls.LoadX509KeyPair(c.cert, c.certKey)
+		if err != nil {
+			return nil, fmt.Errorf("--cert and --cert-key: %w", err)
+		}
+		cfg.Certificates = []tls.Certificate{cert}
+	}
+	return cfg, nil
+}
+
+// explain adds the flag that would put an error right.
+func (c *connection) explain(err error) error {
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		if failed.Timeout() {
+			return fmt.Errorf("--server %s: no answer within --timeout %v", c.server, c.timeout)
+		}
+		return fmt.Errorf("--server %s: %w", c.server, failed.Err)
+	}
+	switch answer, ok := errors.AsType[*remote.Error](err); {
+	case ok && answer.Status == http.StatusUnauthorized:
+		return fmt.Errorf("%s needs a credential that it knows: give --token-file, --token or --cert", c.server)
+	case ok && answer.Status == http.StatusForbidden && c.admin:
+		return fmt.Errorf("%w: give --admin-token-file, or an admin's --token or --cert", err)
+	}
+	return err
+}

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"runtime"
+	"runtime/debug"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rlnode/rlnode/api"
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/daemon"
+	"github.com/rlnode/rlnode/internal/limits"
+	"github.com/rlnode/rlnode/internal/trust"
+	"github.com/rlnode/rlnode/server/envoy"
+)
+
+func newKeygen(out *printer) *cobra.Command {
+	var dir, show string
+	cmd := &cobra.Command{
+		Use:   "keygen",
+		Short: "Make a cluster secret or a token",
+		Example: `  (umask 077; rlnode keygen >secret)
+  rlnode keygen --dir credentials
+  rlnode keygen --dir credentials --show token`,
+		Args: positional(0, 0),
+		RunE: func(*cobra.Command, []string) error {
+			secret := func(s string) error {
+				return out.result(map[string]string{"secret": s}, func(t *table) { t.row(s) })
+			}
+			if dir == "" && show != "" {
+				return errors.New("--show needs --dir")
+			} else if dir == "" {
+				return secret(trust.Generate())
+			}
+			files, err := daemon.Generate(dir)
+			if err != nil {
+				return fmt.Errorf("--dir: %w", err)
+			}
+			paths := map[string]string{"secret": files.Secret, "token": files.Token, "admin-token": files.AdminToken}
+			if show == "" {
+				return out.result(paths, func(t *table) {
+					t.line("--secret-file %s --token-file %s --admin-token-file %s", word(files.Secret), word(files.Token), word(files.AdminToken))
+				})
+			}
+			lines, err := trust.ReadLines(paths[show])
+			if err != nil {
+				return err
+			}
+			return secret(lines[0])
+		},
+	}
+	cmd.Flags().StringVar(&dir, "dir", "", "write the files secret, token and admin-token into this `folder`, keeping those that exist")
+	flagOf(cmd.Flags(), &show, oneOf("secret", "token", "admin-token"), "show", "name", "", "print the first line of that file of --dir")
+	return cmd
+}
+
+func newValidate(out *printer) *cobra.Command {
+	var path, envoyDir string
+	cmd := &cobra.Command{
+		Use:   "validate [FILE]",
+		Short: "Check a limits file, and say what each limit means",
+		Args:  positional(0, 1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			if len(args) == 1 {
+				path = args[0]
+			}
+			if path == "" && envoyDir == "" {
+				return errors.New("give a limits file, or --envoy-config")
+			}
+			list := api.LimitsResponse{Limits: []api.Limit{}}
+			if path != "" {
+				set, err := limits.Read(path)
+				if err != nil {
+					return err
+				}
+				for _, name := range slices.Sorted(maps.Keys(set)) {
+					l := set[name]
+					list.Limits = append(list.Limits, api.Limit{
+						Name: name, Meaning: l.Rule.String(), InFile: true, Tiers: inWords(l.Tiers), Keys: inWords(l.Keys), Scale: 1, Throttle: 1,
+					})
+				}
+			}
+			if envoyDir != "" {
+				if err := envoy.Validate(envoyDir); err != nil {
+					return fmt.Errorf("--envoy-config: %w", err)
+				}
+			}
+			return out.result(list, func(t *table) {
+				t.limits(list.Limits)
+				if path != "" && len(list.Limits) == 0 {
+					t.line("%s defines no limits", path)
+				}
+				if envoyDir != "" {
+					t.line("the Envoy files in %s are valid", envoyDir)
+				}
+			})
+		},
+	}
+	cmd.Flags().StringVar(&path, "limits", "", "the limits `file` or folder, in place of the argument")
+	cmd.Flags().StringVar(&envoyDir, "envoy-config", "", "a `folder` of envoyproxy/ratelimit files to check")
+	return cmd
+}
+
+func inWords(rules map[string]bucket.Rule) map[string]string {
+	words := map[string]string{}
+	for name, rule := range rules {
+		words[name] = rule.String()
+	}
+	return words
+}
+
+type version struct {
+	Version  string `json:"version"`
+	Go       string `json:"go"`
+	Platform string `json:"platform"`
+}
+
+func buildVersion() version {
+	v := version{"(devel)", runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		v.Version = info.Main.Version
+	}
+	return v
+}
+
+func newVersion(out *printer) *cobra.Command {
+	return &cobra.Command{
+		Use:   "version",
+		Short: "Print this program's version",
+		Args:  positional(0, 0),
+		RunE: func(*cobra.Command, []string) error {
+			v := buildVersion()
+			return out.result(v, func(t *table) { t.line("rlnode %s %s %s", v.Version, v.Go, v.Platform) })
+		},
+	}
+}

@@ -1,0 +1,96 @@
+// Rlnode runs a member of a peer-to-peer rate-limiter cluster, and talks to one.
+// Run "rlnode help", or see docs/commands.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	_ "time/tzdata" // calendar windows must work in an image with no files
+
+	"github.com/spf13/cobra"
+
+	"github.com/rlnode/rlnode/api"
+	"github.com/rlnode/rlnode/internal/remote"
+)
+
+// The exit statuses other than 0.
+const (
+	statusNo          = 1 // refused, not ready, or a failed drill
+	statusError       = 2
+	statusUnavailable = 3 // the node answered, but the cluster could not decide
+)
+
+// errNo ends a command that has already printed its negative answer.
+var errNo = errors.New("no")
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second Ctrl-C ends the process. A second SIGTERM must not cut a drain short.
+	context.AfterFunc(ctx, func() { signal.Reset(os.Interrupt) })
+	status := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	os.Exit(status)
+}
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	out := &printer{w: stdout}
+	root := newRoot(out)
+	root.SetArgs(joinWait(args))
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	err := root.ExecuteContext(ctx)
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errNo):
+		return statusNo
+	}
+
+	status, body := statusError, api.Error{Error: err.Error()}
+	if answer, ok := errors.AsType[*remote.Error](err); ok && answer.Status == http.StatusServiceUnavailable {
+		status, body.Reason = statusUnavailable, answer.Reason
+	}
+	fmt.Fprintln(stderr, "rlnode:", inertLines(strings.TrimPrefix(err.Error(), "rlnode: ")))
+	if out.json {
+		_ = out.result(body, nil) // the status and stderr already tell
+	}
+	return status
+}
+
+func newRoot(out *printer) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "rlnode",
+		Short: "A rate-limiter cluster that stays exact through crashes and restarts",
+		Long: `A rate-limiter cluster that stays exact through crashes and restarts.
+
+Start with "rlnode dev". Every flag can also be given as a variable:
+--data-dir is RLNODE_DATA_DIR. The flag wins.`,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyEnv(cmd.Flags()) },
+	}
+	root.PersistentFlags().BoolVar(&out.json, "json", false, "print JSON")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %q", err, cmd.CommandPath()+" --help")
+	})
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	group("Run nodes:", newServe(out), newDev(out), newDrill(out))
+	group("Use a cluster:", newCheck(out), newPeek(out), newRelease(out))
+	group("Operate a cluster:", newReady(out), newMembers(out), newLimits(out), newTop(out), newReset(out), newOverride(out))
+	group("Prepare files:", newKeygen(out), newValidate(out))
+	root.AddCommand(newVersion(out))
+	return root
+}

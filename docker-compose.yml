@@ -1,0 +1,56 @@
+# Three nodes that find each other by DNS. See docs/deploying.md.
+#
+#   docker compose up -d --build
+#   docker compose exec node rlnode check api alice
+#   docker compose up -d --no-recreate --scale node=5
+
+x-rlnode: &rlnode
+  build:
+    context: .
+    args:
+      BUILDER: ${RLNODE_BUILDER:-golang:1.26}
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  # Makes the cluster secret and the two tokens, unless they exist, and exits.
+  credentials:
+    <<: *rlnode
+    command: [keygen, --dir, /var/lib/rlnode/credentials]
+    network_mode: none
+    volumes:
+      - credentials:/var/lib/rlnode/credentials
+
+  node:
+    <<: *rlnode
+    deploy:
+      replicas: 3
+    depends_on:
+      credentials:
+        condition: service_completed_successfully
+    environment:
+      RLNODE_JOIN: node:7420
+      RLNODE_LIMITS: /etc/rlnode/limits.yaml
+      RLNODE_DATA_DIR: /var/lib/rlnode/data
+      RLNODE_SECRET_FILE: /var/lib/rlnode/credentials/secret
+      RLNODE_TOKEN_FILE: /var/lib/rlnode/credentials/token
+      RLNODE_ADMIN_TOKEN_FILE: /var/lib/rlnode/credentials/admin-token
+    volumes:
+      # The folder, not the file: an editor that saves by renaming would detach a mounted file.
+      - ./deploy/compose:/etc/rlnode:ro
+      - credentials:/var/lib/rlnode/credentials:ro
+      - /var/lib/rlnode/data
+    # Docker picks the host ports, so any number of nodes fit: docker compose port node 7421
+    ports:
+      - 127.0.0.1::7421
+      - 127.0.0.1::7422
+    healthcheck:
+      test: [CMD, rlnode, ready]
+      interval: 5s
+      start_period: 30s
+    stop_grace_period: 40s
+    restart: unless-stopped
+
+volumes:
+  credentials:

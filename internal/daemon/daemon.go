@@ -1,0 +1,142 @@
+// Package daemon runs a standalone node from start to exit: the node, its
+// faces and its credential files, started and stopped in the order that fails
+// no call.
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/rlnode/rlnode/node"
+	"github.com/rlnode/rlnode/server"
+)
+
+// callGrace is how long calls in flight get once the ports have closed, beyond
+// the wait for a fail-over.
+const callGrace = 5 * time.Second
+
+// Config says what to run. The secrets and tokens of Node and Server come from Files.
+type Config struct {
+	Node   node.Config
+	Server server.Config
+	Files  Files
+	Logger *slog.Logger
+
+	// ShutdownDelay is the least time from /readyz failing to the ports
+	// closing, for load balancers to notice.
+	ShutdownDelay time.Duration
+}
+
+type daemon struct {
+	cfg    Config
+	log    *slog.Logger
+	node   *node.Node
+	server *server.Server
+
+	mu      sync.Mutex // orders reloads
+	current credentials
+}
+
+// Run serves until ctx ends, then drains and returns nil. Each signal on
+// reload has it read all its files again.
+func Run(ctx context.Context, cfg Config, reload <-chan os.Signal) error {
+	d := &daemon{cfg: cfg, log: cfg.Logger}
+	if err := d.start(ctx); err != nil {
+		if ctx.Err() != nil {
+			d.log.Info("stopped before joining")
+			return nil
+		}
+		return err
+	}
+	var watchers sync.WaitGroup
+	d.watchCredentials(ctx, &watchers)
+	for {
+		select {
+		case <-reload:
+			d.reload()
+		case <-ctx.Done():
+			watchers.Wait()
+			return d.stop()
+		}
+	}
+}
+
+func (d *daemon) start(ctx context.Context) (err error) {
+	if d.current, err = d.cfg.Files.read(); err != nil {
+		return err
+	}
+	faces, member := d.cfg.Server, d.cfg.Node
+	faces.Tokens, faces.AdminTokens, faces.Logger = d.current.tokens, d.current.adminTokens, d.log
+	member.Secrets, member.Logger = d.current.secrets, d.log
+
+	if d.server, err = server.Listen(faces); err != nil {
+		return err
+	}
+	member.ClientAddr = d.server.GRPCAddr()
+	member.DrainTimeout = min(member.DrainTimeout, time.Second) // stop has spent the real one before Close
+	d.log.Info("starting", "version", faces.Version, "http", d.server.HTTPAddr(), "grpc", d.server.GRPCAddr())
+	if d.node, err = node.Start(ctx, member); err != nil {
+		d.closeFaces()
+		return err
+	}
+	d.server.Serve(d.node)
+	d.log.Info("serving", "name", d.node.Name(), "listen", d.node.Addr(), "http", d.server.HTTPAddr(), "grpc", d.server.GRPCAddr())
+	return nil
+}
+
+// stop closes the node last: once drained it still answers by asking the
+// others, so every call that a face has accepted gets its decision.
+func (d *daemon) stop() error {
+	d.log.Info("draining")
+	noticed := time.After(d.cfg.ShutdownDelay)
+	ctx, cancel := context.WithTimeout(context.Background(), d.cfg.Node.DrainTimeout)
+	defer cancel()
+	if err := d.node.Drain(ctx); err != nil {
+		d.log.Warn("the hand-over did not finish", "error", err)
+	}
+	<-noticed
+	d.closeFaces()
+	if err := d.node.Close(); err != nil {
+		return fmt.Errorf("stop the node: %w", err)
+	}
+	d.log.Info("stopped")
+	return nil
+}
+
+func (d *daemon) closeFaces() {
+	ctx, cancel := context.WithTimeout(context.Background(), d.cfg.Node.FailoverWait+callGrace)
+	defer cancel()
+	if err := d.server.Shutdown(ctx); err != nil {
+		d.log.Warn("closed connections that were still in use", "error", err)
+	}
+}
+
+func (d *daemon) reload() {
+	ok := d.reloadCredentials()
+	if d.cfg.Node.LimitsFile != "" {
+		ok = d.applied("limits", d.node.Reload()) && ok
+	}
+	ok = d.applied("TLS or Envoy files", d.server.Reload()) && ok
+	d.log.Info("reloaded", "complete", ok)
+}
+
+func (d *daemon) applied(what string, err error) bool {
+	if err != nil {
+		d.log.Error("not reloaded; the old ones stay", "what", what, "error", err)
+	}
+	return err == nil
+}
+
+// LimitMemory keeps the whole process near a cap on buckets. Left alone, the
+// garbage collector lets the heap reach twice what is live. GOMEMLIMIT wins.
+func LimitMemory(maxMemory int64) {
+	const overhead = 64 << 20 // buffers, stacks and tables that the cap does not count
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(maxMemory + maxMemory/4 + overhead)
+	}
+}

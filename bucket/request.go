@@ -26,6 +26,29 @@ type Request struct {
 	Rule     Rule   // zero: the rule that the limits file gives
 }
 
+// Validate reports a field that is missing or out of bounds, as a [FieldError].
+// Every call does this itself; whether the limit exists shows only then.
+func (r *Request) Validate() error {
+	tooLong := func(field string, length, most int) error {
+		return Invalid(field, "must be at most %d bytes long, not %d", most, length)
+	}
+	switch {
+	case r.Limit == "":
+		return Invalid("limit", "is required")
+	case len(r.Limit) > MaxNameBytes:
+		return tooLong("limit", len(r.Limit), MaxNameBytes)
+	case len(r.Key) > MaxKeyBytes:
+		return tooLong("key", len(r.Key), MaxKeyBytes)
+	case len(r.Tier) > MaxNameBytes:
+		return tooLong("tier", len(r.Tier), MaxNameBytes)
+	case len(r.Class) > MaxNameBytes:
+		return tooLong("class", len(r.Class), MaxNameBytes)
+	case r.Cost < 0 || r.Cost > MaxCost:
+		return Invalid("cost", "must be from 0 to %d, not %d", int64(MaxCost), r.Cost)
+	}
+	return nil
+}
+
 // Reason says why a request was refused.
 type Reason uint8
 

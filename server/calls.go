@@ -15,29 +15,6 @@ import (
 // checkBytes is about what one check of a batch occupies, decoded and answered.
 const checkBytes = 512
 
-// validate finds a malformed request before any of its batch or group is charged.
-func validate(r *bucket.Request) error {
-	switch {
-	case r.Limit == "":
-		return bucket.Invalid("limit", "is required")
-	case len(r.Limit) > bucket.MaxNameBytes:
-		return tooLong("limit", r.Limit, bucket.MaxNameBytes)
-	case len(r.Key) > bucket.MaxKeyBytes:
-		return tooLong("key", r.Key, bucket.MaxKeyBytes)
-	case len(r.Tier) > bucket.MaxNameBytes:
-		return tooLong("tier", r.Tier, bucket.MaxNameBytes)
-	case len(r.Class) > bucket.MaxNameBytes:
-		return tooLong("class", r.Class, bucket.MaxNameBytes)
-	case r.Cost < 0 || r.Cost > bucket.MaxCost:
-		return bucket.Invalid("cost", "must be from 0 to %d, not %d", int64(bucket.MaxCost), r.Cost)
-	}
-	return nil
-}
-
-func tooLong(field, value string, limit int) error {
-	return bucket.Invalid(field, "is %d bytes long; at most %d are allowed", len(value), limit)
-}
-
 func tooMany(field string, limit int) error {
 	return bucket.Invalid(field, "has too many items; at most %d are allowed", limit)
 }
@@ -57,7 +34,7 @@ func inItem(list string, index int, err error) error {
 // else the one of its own fields.
 func oneOrAll(one *bucket.Request, all []bucket.Request) ([]bucket.Request, error) {
 	if len(all) == 0 {
-		return []bucket.Request{*one}, validate(one)
+		return []bucket.Request{*one}, one.Validate()
 	}
 	if one.Limit != "" || one.Key != "" || one.Cost != 0 || one.Tier != "" || one.Class != "" || one.Priority != 0 || !one.Rule.IsZero() {
 		return nil, bucket.Invalid("all", "goes in place of limit, key, cost, tier, class, priority and rule; give those in each item")

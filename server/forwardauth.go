@@ -77,7 +77,7 @@ func authRequests(r *http.Request, q url.Values) ([]bucket.Request, error) {
 	reqs := make([]bucket.Request, len(q["limit"]))
 	for i, limit := range q["limit"] {
 		reqs[i] = bucket.Request{Limit: limit, Key: key, Cost: int64(cost), Tier: tier, Class: q.Get("class")}
-		if err := validate(&reqs[i]); err != nil {
+		if err := reqs[i].Validate(); err != nil {
 			return nil, err
 		}
 	}

@@ -45,7 +45,7 @@ func (s limiterService) one(m requestMessage) (r bucket.Request, err error) {
 	if err := s.translate(&r, m); err != nil {
 		return r, err
 	}
-	return r, validate(&r)
+	return r, r.Validate()
 }
 
 func (s limiterService) list(field string, items []*rlnodev1.Request, limit int) ([]bucket.Request, error) {

@@ -98,7 +98,7 @@ func (f *httpFace) decodeList(reqs []bucket.Request, list string, array value, l
 		if err := item.fields(requestFields, func(field string, v value) error { return f.decodeField(r, field, v) }); err != nil {
 			return err
 		}
-		return validate(r)
+		return r.Validate()
 	})
 	return reqs, err
 }
@@ -108,7 +108,7 @@ func (f *httpFace) decodeOne(a *args, body []byte, fields []string) error {
 	if err := f.decode(a, body, fields); err != nil {
 		return err
 	}
-	return validate(&a.Request)
+	return a.Validate()
 }
 
 // decodeGroup is decode for a call that may name several limits.

@@ -66,7 +66,7 @@ func TestBadRequestsNameTheFieldAndChangeNothing(t *testing.T) {
 		{"check", with(`"cots":2`), `"cots": unknown field`},
 		{"check", with(`"key":"j"`), "key: is given twice"},
 		{"check", `{"limit":"api","key":7}`, "key: must be a string"},
-		{"check", `{"limit":"api","key":"` + strings.Repeat("k", 1025) + `"}`, "key: is 1025 bytes"},
+		{"check", `{"limit":"api","key":"` + strings.Repeat("k", 1025) + `"}`, "key: must be at most 1024 bytes long, not 1025"},
 		{"check", with(`"cost":-1`), "cost: "},
 		{"check", with(`"cost":1.5`), "cost: must be a whole number"},
 		{"check", with(`"cost":"1"`), "cost: must be a whole number"},

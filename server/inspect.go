@@ -63,7 +63,7 @@ func textOf(err error) string {
 
 func (s *Server) top(ctx context.Context, limit string, count int) (api.TopResponse, error) {
 	out := api.TopResponse{Keys: []api.KeyCount{}}
-	if err := validate(&bucket.Request{Limit: limit}); err != nil {
+	if err := (&bucket.Request{Limit: limit}).Validate(); err != nil {
 		return out, err
 	}
 	if count < 0 || count > maxTopKeys {
@@ -97,7 +97,7 @@ func (s *Server) stats(ctx context.Context) (api.StatsResponse, error) {
 
 // override needs remove spelled out, so that a forgotten rule removes nothing.
 func (s *Server) override(limit, key string, rule bucket.Rule, remove bool) error {
-	if err := validate(&bucket.Request{Limit: limit, Key: key}); err != nil {
+	if err := (&bucket.Request{Limit: limit, Key: key}).Validate(); err != nil {
 		return err
 	}
 	if rule.IsZero() != remove {
@@ -107,7 +107,7 @@ func (s *Server) override(limit, key string, rule bucket.Rule, remove bool) erro
 }
 
 func (s *Server) scale(limit string, factor float64) error {
-	if err := validate(&bucket.Request{Limit: limit}); err != nil {
+	if err := (&bucket.Request{Limit: limit}).Validate(); err != nil {
 		return err
 	}
 	if !(factor > 0) {

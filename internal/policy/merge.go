@@ -50,7 +50,7 @@ func decodeRecords(data []byte, now ledger.Instant) (sets []*setting, lowerings 
 	in := decoder{Reader: wire.NewReader(data)}
 	for in.Len() > 0 {
 		kind, limit, setter, stamp := in.Byte(), in.Text(), in.Fixed(), in.Uint()
-		valid := checkLimitName(limit) == nil && stamp <= math.MaxInt64
+		valid := checkNames(limit, "", "") == nil && stamp <= math.MaxInt64
 		switch kind {
 		case overrideRecord, scaleRecord:
 			s := &setting{settingID: settingID{kind: kind, limit: limit}, stamp: stamp, setter: setter}

@@ -17,7 +17,7 @@ import (
 // it has seen, Resolve takes no lock, and allocates only a hashed key.
 func (p *Policy) Resolve(req *bucket.Request) (spec *ledger.Spec, key string, err error) {
 	if len(req.Key) > bucket.MaxKeyBytes || uint64(req.Cost) > bucket.MaxCost || len(req.Tier) > bucket.MaxNameBytes {
-		return nil, "", outOfBounds(req.Key, req.Tier, req.Cost)
+		return nil, "", req.Validate()
 	}
 	l := p.file.Load().limits[req.Limit]
 	var own *ledger.Spec
@@ -92,7 +92,7 @@ func (p *Policy) applyTuning(t *tuning, own, spec, override *ledger.Spec, key st
 // key: this process's own resolution if its file defines the limit, else spec.
 func (p *Policy) Vet(spec *ledger.Spec, key, tier string) (*ledger.Spec, error) {
 	if len(key) > bucket.MaxKeyBytes || len(tier) > bucket.MaxNameBytes {
-		return nil, outOfBounds(key, tier, 0)
+		return nil, checkNames(spec.Name, key, tier)
 	}
 	l := p.file.Load().limits[spec.Name]
 	if l == nil {
@@ -138,30 +138,13 @@ func checkClass(class string, own, spec *ledger.Spec) error {
 	return bucket.Invalid("class", "unknown class %.64q; limit %q has %q", strings.Clone(class), own.Name, names)
 }
 
-func outOfBounds(key, tier string, cost int64) error {
-	switch {
-	case len(key) > bucket.MaxKeyBytes:
-		return bucket.Invalid("key", "must be at most %d bytes long, not %d", bucket.MaxKeyBytes, len(key))
-	case len(tier) > bucket.MaxNameBytes:
-		return bucket.Invalid("tier", "must be at most %d bytes long, not %d", bucket.MaxNameBytes, len(tier))
-	case cost < 0 || cost > bucket.MaxCost:
-		return bucket.Invalid("cost", "must be from 0 to %d, not %d", int64(bucket.MaxCost), cost)
-	}
-	return nil
-}
-
-func checkLimitName(name string) error {
-	switch {
-	case name == "":
-		return bucket.Invalid("limit", "is missing")
-	case len(name) > bucket.MaxNameBytes:
-		return bucket.Invalid("limit", "must be at most %d bytes long, not %d", bucket.MaxNameBytes, len(name))
-	}
-	return nil
+// checkNames validates a limit's name, and a key and tier of it.
+func checkNames(limit, key, tier string) error {
+	return (&bucket.Request{Limit: limit, Key: key, Tier: tier}).Validate()
 }
 
 func unknownLimit(name string) error {
-	if err := checkLimitName(name); err != nil {
+	if err := checkNames(name, "", ""); err != nil {
 		return err
 	}
 	return bucket.Invalid("limit", "unknown limit %q: define it in the limits file, or give a rule with the call", strings.Clone(name))

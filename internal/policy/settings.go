@@ -124,7 +124,7 @@ func (h *oldestFirst) Pop() any {
 // A limit that the file lacks is accepted, since calls to any process may bring
 // its rule. Where the key is hashed, it may also be given as [Policy.List] shows it.
 func (p *Policy) SetOverride(limit, key string, rule bucket.Rule, wall int64) (delta []byte, err error) {
-	if err := cmp.Or(checkLimitName(limit), outOfBounds(key, "", 0)); err != nil {
+	if err := checkNames(limit, key, ""); err != nil {
 		return nil, err
 	}
 	s := &setting{settingID: settingID{overrideRecord, strings.Clone(limit), hashKey(limit, key)}}
@@ -159,7 +159,7 @@ func (p *Policy) SetOverride(limit, key string, rule bucket.Rule, wall int64) (d
 // SetScale multiplies every rule of a limit by factor, or with 1 ends that, and
 // returns the change for [Policy.Merge]. wall is the time in Unix nanoseconds.
 func (p *Policy) SetScale(limit string, factor float64, wall int64) (delta []byte, err error) {
-	if err := checkLimitName(limit); err != nil {
+	if err := checkNames(limit, "", ""); err != nil {
 		return nil, err
 	}
 	if !validScale(factor) {

@@ -77,6 +77,7 @@ type Machine struct {
 	mu       sync.Mutex
 	members  *membership.Membership
 	member   bool
+	earlier  uint64 // marks the asks made under earlier rosters, until they are answered
 	saved    *roster.Roster
 	lost     int64
 	clients  clients
@@ -209,6 +210,7 @@ func (m host) Install(v *roster.View, member bool, now ledger.Instant) {
 	m.view.Store(v) // only now may frames of this roster be read
 	m.applyPhase(now)
 	m.Asker.SetView(v, old != nil && v.Follows(old.Roster), now)
+	m.earlier = m.Asker.Mark()
 	m.pushView()
 	if lost := m.Holder.Lost(); lost > m.lost {
 		m.cfg.Log.Error("every holder of some keys was lost: they restart, and merge with any saved state that returns",
@@ -223,7 +225,13 @@ func (m host) Abandon(now ledger.Instant) {
 	m.Asker.Forget(now)
 }
 
-func (m host) Ready() bool     { return m.Holder.Ready() }
+func (m host) Ready() bool {
+	if m.earlier != 0 && !m.Asker.Unanswered(m.earlier) {
+		m.earlier = 0
+	}
+	return m.Holder.Ready() && m.earlier == 0
+}
+
 func (m host) Salvaging() bool { return m.Holder.Salvaging() }
 
 func (m host) Digests() membership.Digests {

@@ -81,7 +81,12 @@ func (m *Membership) everyoneReady() bool {
 func (m *Membership) advance() *roster.Roster {
 	next := m.view.Next()
 	if !m.view.Settled() {
-		next.Settle()
+		// A yes that a copy already contains must be answered before its owner
+		// changes, or it would be turned back and charged again. Being ready for
+		// one more roster shows that every such yes has been.
+		if next.Filled = !m.view.Filled && !m.view.Closed; !next.Filled {
+			next.Settle()
+		}
 		return next
 	}
 	expected := m.admit(next)

@@ -25,7 +25,8 @@ type Host interface {
 	// Abandon gives up the node's copies, before an Install that evicts it or
 	// takes it to another cluster.
 	Abandon(now ledger.Instant)
-	// Ready reports whether the node has every copy that its roster gives it.
+	// Ready reports whether the node has every copy that its roster gives it,
+	// and the answer to every ask that it made under an earlier roster.
 	Ready() bool
 	// Salvaging reports whether the node has saved state still to merge.
 	Salvaging() bool

@@ -22,8 +22,8 @@ const (
 	evictClosedAfter = 250 * time.Millisecond
 	// TCP backs off during a cut, so a silent stream is replaced this often.
 	resetSilentEvery = 1500 * time.Millisecond
-	// A member that has given up its copies is gone. It probably left for a
-	// better cluster, and this node should get the chance to follow first.
+	// A member that has left this line of rosters is gone, unless it has found a
+	// cluster that works: then this node is the one that should follow.
 	deserterGoneAfter = time.Second
 	// A node asks to join once it has a stream to every member, so that joining
 	// loses no message. After this long it makes do with a relay.
@@ -233,7 +233,7 @@ func (m *Membership) judgeMember(p *peer) {
 	listed := slices.Contains(m.sighted.Listed, p.entry.Addr)
 	p.wasListed = p.wasListed || listed
 	p.unlisted = p.wasListed && !listed && m.sighted.Listed != nil
-	p.gone = p.deserted != 0 && m.awake-p.deserted >= deserterGoneAfter
+	p.gone = p.deserted != 0 && m.awake-p.deserted >= deserterGoneAfter && !p.status.Healthy
 	if p.route != nil || p.gone {
 		return
 	}

@@ -69,7 +69,9 @@ type Roster struct {
 	LostAt  uint64
 	Missing []string
 	// Closed keeps a new cluster from deciding until saved state is merged.
-	Closed  bool
+	Closed bool
+	// Filled says that every new holder had its copy under the roster before.
+	Filled  bool
 	Members []Member // by name; names are unique
 }
 
@@ -112,7 +114,7 @@ func (r *Roster) Settled() bool { return r.Count(Active) == len(r.Members) }
 // Next returns a copy of r to edit into the following roster.
 func (r *Roster) Next() *Roster {
 	next := *r
-	next.Number++
+	next.Number, next.Filled = r.Number+1, false
 	next.Members = slices.Clone(r.Members)
 	next.Missing = slices.Clone(r.Missing)
 	return &next
@@ -176,7 +178,7 @@ func (r *Roster) Follows(old *Roster) bool {
 func (r *Roster) Append(b []byte) []byte {
 	b = wire.Fixed(wire.Fixed(b, r.Cluster), r.Parent)
 	b = wire.Uint(wire.Uint(wire.Uint(b, r.BranchedAt), r.Number), r.LostAt)
-	b = wire.Uint(wire.Flags(b, r.Closed), uint64(len(r.Missing)))
+	b = wire.Uint(wire.Flags(b, r.Closed, r.Filled), uint64(len(r.Missing)))
 	for _, name := range r.Missing {
 		b = wire.Bytes(b, name)
 	}
@@ -190,7 +192,7 @@ func (r *Roster) Append(b []byte) []byte {
 // Read reverses Append. The caller checks in.Err.
 func Read(in *wire.Reader) *Roster {
 	r := &Roster{Cluster: in.Fixed(), Parent: in.Fixed(), BranchedAt: in.Uint(), Number: in.Uint(), LostAt: in.Uint()}
-	in.Flags(&r.Closed)
+	in.Flags(&r.Closed, &r.Filled)
 	for range in.Below(MaxMembers + 1) {
 		r.Missing = append(r.Missing, in.Text())
 	}

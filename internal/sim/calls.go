@@ -25,11 +25,14 @@ type key struct {
 	hash      uint64
 	partition int
 	hot       bool // leases are expected
+	claimed   bool // by a group or a waiter
 	calls     []*call
 	permits   []*permit
 }
 
 func (k *key) String() string { return k.spec.Name + "/" + k.name }
+
+func (k *key) hasHolds() bool { return k.hot || k.claimed }
 
 // lifelong reports whether the key gets nothing back during a run, so that
 // every unit lost or given twice shows in its total.
@@ -105,7 +108,7 @@ func (p *process) ask(c *call) {
 	c.by, c.start, c.end, c.cost = p, w.now, forever, max(c.cost, 1)
 	w.calls = append(w.calls, c)
 	for _, k := range c.keys {
-		k.calls = append(k.calls, c)
+		k.calls, k.claimed = append(k.calls, c), k.claimed || c.wait || len(c.keys) > 1
 	}
 	if k := c.keys[0]; len(c.keys) == 1 && !c.wait {
 		op := c.op(k)

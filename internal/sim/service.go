@@ -40,8 +40,8 @@ func (w *world) checkAnswers(from, limit time.Duration, except ...*process) (lon
 			w.fail("an error after %v: %v", from, c)
 			return longest
 		case c.wait:
-		case len(w.shocks) > 0 && waited <= maxKillPause && c.job != nil && c.job.Legs[0].Op.Force:
-			// It needed units that a lost process held, and gave that time to return them.
+		case len(w.shocks) > 0 && waited <= maxKillPause && slices.ContainsFunc(c.keys, (*key).hasHolds):
+			// It may need units that a lost process held, and gives that time to return them.
 		case waited > limit:
 			w.fail("no answer for %v after %v: %v", waited, from, c)
 			return longest
@@ -55,7 +55,7 @@ func (w *world) checkAnswers(from, limit time.Duration, except ...*process) (lon
 // outage returns how long after from the last call failed or was held up.
 func (w *world) outage(from time.Duration, except ...*process) (longest time.Duration) {
 	for _, c := range w.callsSince(from, except) {
-		if c.verdict == unavailable || !c.wait && !c.keys[0].hot && len(c.keys) == 1 && min(c.end, w.now)-c.start > slow {
+		if c.verdict == unavailable || !c.keys[0].hasHolds() && min(c.end, w.now)-c.start > slow {
 			longest = max(longest, min(c.end, w.now)-from)
 		}
 	}

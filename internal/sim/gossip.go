@@ -55,7 +55,7 @@ func (p *process) look() {
 		if w.dns && listed {
 			seen.Listed = append(seen.Listed, h.name)
 		}
-		if w.dns && listed || !w.dns && !h.retired {
+		if h.fleet == p.host.fleet && (w.dns && listed || !w.dns && !h.retired) {
 			seeds++
 			if w.linked(p.host, h) && (awake || !h.running() && w.ports && !h.dark) {
 				answers++

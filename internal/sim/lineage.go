@@ -24,7 +24,9 @@ type lineage struct {
 	// excuse says whether a fault took holder from the members of v. While it is nil, none has.
 	excuse func(holder *process, v *roster.View) bool
 	// saved says that a new cluster will find everything on disk.
-	saved    bool
+	saved bool
+	// lying says that frames are being forged, so that rosters may name anything.
+	lying    bool
 	restarts []*restart
 }
 
@@ -61,7 +63,7 @@ func spell(v *roster.View) string {
 // observe looks at a process after each of its steps.
 func (w *world) observe(p *process) {
 	v, old := p.View(), p.view
-	if v == old {
+	if v == old || w.lying {
 		return
 	}
 	p.view = v
@@ -74,7 +76,10 @@ func (w *world) observe(p *process) {
 		w.fail("%v has a different %s from another node's", p, spell(v))
 	}
 	w.rosters[stampOf(v)] = encoded
-	if !seen && v.Number == 1 && w.settled != nil && !w.saved {
+	// A new cluster cannot count what it never knew of. Nor can a member that
+	// was wrongly forgotten, and carries on from before that.
+	fresh := v.Number == 1 && !w.saved || v.BranchedAt == v.Number && w.settled != nil && w.settled.Number > v.Number
+	if !seen && fresh && w.settled != nil {
 		for partition := range w.partitions {
 			w.allowRestart(partition, w.settled, v)
 		}

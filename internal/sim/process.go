@@ -30,6 +30,7 @@ type host struct {
 	process    *process      // the latest
 	dark       bool          // powered off: it sends nothing, not even refusals
 	retired    bool          // no longer a seed
+	fleet      int           // its seeds are the hosts of the same fleet
 	lag        time.Duration // added to everything that it sends or receives
 	laggedTill time.Duration
 }
@@ -81,6 +82,9 @@ func (w *world) start(h *host) *process {
 	id := uint64(len(w.processes)+1)<<32 | uint64(w.now+h.skew+sec)/uint64(16*ms)<<44 | uint64(w.rand.Uint32())
 	p := &process{w: w, host: h, id: id, book: ledger.NewBook(1 << 30), mesh: newMesh()}
 	p.origin = ledger.Instant(time.Hour - w.now + w.between(0, 100*time.Hour))
+	if old := h.process; old != nil { // large runs would keep hundreds
+		old.Machine, old.view, old.book = nil, nil, nil
+	}
 	h.process, h.dark, h.retired = p, false, false
 	w.processes = append(w.processes, p)
 	w.log("start %v", p)

@@ -105,7 +105,7 @@ func (w *world) checkRefusals() {
 			want = w.deserved(k)
 		}
 		if k.hot {
-			excused += int64(len(w.shocks)) * leaseLoss
+			excused += int64(len(w.shocks)) * max(leaseLoss, k.spec.Rule.Capacity()/4) // two leases, each an eighth at most
 		}
 		if got+excused < want {
 			w.fail("wrongly refused on %v (partition %d): admitted %d of %d, and faults explain %d", k, k.partition, got, want, excused)
@@ -113,7 +113,7 @@ func (w *world) checkRefusals() {
 	}
 }
 
-// leaseLoss is the most that a hot key's leases hold under mixedLoad: two on each of three hosts.
+// leaseLoss is what a hot key's leases hold once they match mixedLoad's demand: two on each of three hosts.
 const leaseLoss = 2 * 3 * 64
 
 // deserved returns a floor for a key that refills: three quarters of what one

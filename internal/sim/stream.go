@@ -83,9 +83,6 @@ func (e *end) flush() {
 		return
 	}
 	if frame := e.conn.Take(nil); frame != nil {
-		w := e.process.w
-		w.traffic.frames++
-		w.traffic.bytes += len(frame)
 		e.send(frame)
 	}
 }

@@ -59,16 +59,12 @@ type world struct {
 
 	lineage
 	history
-	traffic traffic
 	// overhear, if set, is shown every frame that arrives.
 	overhear func(to *end, frame []byte)
 
 	digest   *xxhash.Digest // of every frame and answer
 	failures []string
 }
-
-// traffic counts what has been sent between processes.
-type traffic struct{ frames, bytes int }
 
 type event struct {
 	at    time.Duration

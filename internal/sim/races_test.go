@@ -1,0 +1,107 @@
+package sim
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/rlnode/rlnode/bucket"
+)
+
+// These stories force interleavings that seeds reach only once in hundreds.
+
+// burst starts one check of each key, on any node.
+func (w *world) burst(keys []*key) {
+	for _, k := range keys {
+		p := pick(w, w.callable())
+		p.after(0, func() { p.ask(&call{keys: []*key{k}}) })
+	}
+}
+
+func TestASlowCopyIsChargedOnceAcrossAHandOver(t *testing.T) {
+	story(t, 0, 12, func(w *world) {
+		w.replicas = 2 + w.rand.IntN(2)
+		w.form(4, 0)
+		keys, all := w.newKeys(200, "budget", bucket.FixedWindow(2, time.Hour)), w.running()
+		slices.SortFunc(all, func(a, b *process) int { return int(a.id>>32) - int(b.id>>32) })
+		w.after(100*ms, w.cut(all[1].host, all[2].host)) // a stall too short to be noticed
+		w.burst(keys)
+		if w.oneIn(2) {
+			w.start(w.addHost())
+		} else {
+			w.retire(pick(w, all))
+		}
+		w.run(sec)
+		w.checkAnswers(0, maxGracefulPause)
+		w.conclude(&load{w: w})
+	})
+}
+
+func TestNodesThatJoinTogetherLoseNothing(t *testing.T) {
+	story(t, 2, 12, func(w *world) {
+		l, keys := &load{w: w}, w.newKeys(200, "budget", bucket.FixedWindow(10, time.Hour))
+		l.every(ms/2, func(p *process) { p.ask(&call{keys: []*key{pick(w, keys)}}) })
+		for range 5 {
+			w.after(w.between(0, 30*ms), func() { w.start(w.addHost()) })
+		}
+		w.run(600 * ms)
+		l.stopped = true
+		w.checkAnswers(0, maxGracefulPause)
+		w.conclude(l)
+	})
+}
+
+func TestACopyLostBetweenHoldersIsAskedForAgain(t *testing.T) {
+	story(t, 3, 8, func(w *world) {
+		k := w.newKey("budget", bucket.FixedWindow(10, time.Hour))
+		holders, others := w.chain(k)
+		heal := w.cut(holders[0].host, holders[1].host)
+		w.after(5*ms, func() {
+			w.shock("break the stream between the holders")
+			holders[1].do(func() { holders[1].drop(holders[1].ends[holders[0].id]) })
+			heal()
+		})
+		if c := w.check(others[0], k); c.verdict != admitted || c.end-c.start > slow || c.result.Remaining < 8 {
+			w.fail("%v, leaving %d", c, c.result.Remaining)
+		}
+	})
+}
+
+func TestACheckSentManyTimesIsChargedTwiceAtMost(t *testing.T) {
+	story(t, 9, 8, func(w *world) {
+		k := w.newKey("budget", bucket.FixedWindow(20, time.Hour))
+		holders, others := w.chain(k)
+		holders[1].freeze()
+		w.after(5*ms, holders[1].kill) // each other node is then tried as a relay to it
+		if c := w.check(others[0], k); c.verdict != admitted || c.result.Remaining < 18 {
+			w.fail("%v, leaving %d", c, c.result.Remaining)
+		}
+	})
+}
+
+func TestASplitThatHealsLinkByLinkEvictsNobody(t *testing.T) {
+	story(t, 6, 8, func(w *world) {
+		all, before := shuffled(w, w.running()), stampOf(w.running()[0].View())
+		heal := w.split(all[:3]...)
+		w.run(w.between(3*sec, 6*sec))
+		w.after(300*ms, w.split(all[4:]...))
+		heal()
+		w.run(maxOutage)
+		if !w.whole() || stampOf(all[0].View()) != before {
+			w.fail("the roster changed:%s", w.describe())
+		}
+	})
+}
+
+func TestAMemberForgottenByMistakeFollowsTheOthers(t *testing.T) {
+	story(t, 2, 12, func(w *world) {
+		l, pair := w.mixedLoad(), shuffled(w, w.running())
+		w.run(sec)
+		heal := w.mute(pair[0], w.oneIn(2))
+		w.run(1200 * ms)
+		w.forget(pair[1], pair[0].host)
+		w.run(w.between(100*ms, 4*sec))
+		heal()
+		w.conclude(l)
+	})
+}

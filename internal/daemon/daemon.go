@@ -85,7 +85,7 @@ func (d *daemon) start(ctx context.Context) (err error) {
 		return err
 	}
 	d.server.Serve(d.node)
-	d.log.Info("serving", "name", d.node.Name(), "listen", d.node.Addr(), "http", d.server.HTTPAddr(), "grpc", d.server.GRPCAddr())
+	d.log.Info("ready", "name", d.node.Name(), "listen", d.node.Addr(), "http", d.server.HTTPAddr(), "grpc", d.server.GRPCAddr())
 	return nil
 }
 

@@ -1,0 +1,279 @@
+package e2e
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rlnode/rlnode/internal/remote"
+)
+
+// project is the repository's docker-compose.yml, running under a name of its own.
+type project struct {
+	name, builder, token string
+	program              []string // Compose v2 or v1
+}
+
+type container struct {
+	id, name, ip, pid string
+	api               *remote.Client
+}
+
+func composeUp(t *testing.T) *project {
+	t.Helper()
+	needTools(t, "docker", "ldd")
+	if info := run(t, command("", "docker", "info")); info.status != 0 {
+		missing(t, "needs a running container engine: %s", info.stderr)
+	}
+	p := &project{name: "rlnodetest" + strings.ToLower(rand.Text()[:8]), program: []string{"docker", "compose"}}
+	if run(t, command("", "docker", "compose", "version")).status != 0 {
+		needTools(t, "docker-compose")
+		p.program = []string{"docker-compose"}
+	}
+	p.builder = p.name + "-builder"
+	start := time.Now()
+	importBuilder(t, p.builder)
+	t.Logf("the builder took %v", time.Since(start).Round(time.Second))
+	t.Cleanup(func() {
+		if t.Failed() {
+			for _, id := range p.ids(t) {
+				t.Logf("the log of %s ends:\n%s", id, tail(run(t, command("", "docker", "logs", id)).stderr))
+			}
+		}
+		p.compose(t, "down", "--volumes", "--rmi", "local", "--timeout", "0")
+		// The first stage of the build has no name, and keeps the builder alive.
+		run(t, command("", "docker", "image", "prune", "--force", "--filter", "label="+builderLabel+"="+p.builder))
+	})
+	start = time.Now()
+	p.compose(t, "up", "-d", "--build")
+	t.Logf("up took %v", time.Since(start).Round(time.Second))
+	p.token = p.compose(t, "exec", "-T", "node", "rlnode", "keygen", "--dir", "/var/lib/rlnode/credentials", "--show", "token")
+	return p
+}
+
+func (p *project) compose(t *testing.T, args ...string) string {
+	t.Helper()
+	cmd := command(checkout, p.program[0], slices.Concat(p.program[1:], []string{"--project-name", p.name}, args)...)
+	return output(t, withEnv(cmd, "RLNODE_BUILDER="+p.builder))
+}
+
+func docker(t *testing.T, args ...string) string {
+	t.Helper()
+	return output(t, command("", "docker", args...))
+}
+
+func (p *project) ids(t *testing.T) []string {
+	return strings.Fields(docker(t, "ps", "--all", "--quiet",
+		"--filter", "label=com.docker.compose.project="+p.name, "--filter", "label=com.docker.compose.service=node"))
+}
+
+// nodes lists the containers by name. All must be running.
+func (p *project) nodes(t *testing.T) []*container {
+	t.Helper()
+	var all []*container
+	for _, id := range p.ids(t) {
+		all = append(all, p.inspect(t, id))
+	}
+	slices.SortFunc(all, func(a, b *container) int { return strings.Compare(a.name, b.name) })
+	return all
+}
+
+// inspect looks a container up again, because a restart changes its addresses.
+func (p *project) inspect(t *testing.T, id string) *container {
+	t.Helper()
+	const format = `{{.Name}} {{.State.Pid}} {{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}` +
+		`{{range index .NetworkSettings.Ports "7421/tcp"}} {{.HostIp}}:{{.HostPort}}{{end}}`
+	fields := strings.Fields(docker(t, "inspect", "--format", format, id))
+	if len(fields) != 4 || !strings.HasPrefix(fields[3], "127.0.0.1:") {
+		t.Fatalf("want a running container with its HTTP port published once, on 127.0.0.1: %q", fields)
+	}
+	return &container{id: id, name: fields[0], pid: fields[1], ip: fields[2], api: remote.New(fields[3], p.token, nil)}
+}
+
+func clients(containers ...*container) []*remote.Client {
+	all := make([]*remote.Client, len(containers))
+	for i, c := range containers {
+		all[i] = c.api
+	}
+	return all
+}
+
+func awaitReady(t *testing.T, node *remote.Client) {
+	t.Helper()
+	eventually(t, "/readyz", func() error { return node.Ready(patient(t)) })
+}
+
+// One project serves all the container tests, since building it takes longest.
+func TestCompose(t *testing.T) {
+	p := composeUp(t)
+	for _, test := range []struct {
+		name string
+		run  func(*testing.T, *project, []*container)
+	}{
+		{"set-up", testSetUp},
+		{"scaling and a rolling restart are exact", testScaling},
+		{"paused container", testPausedContainer},
+		{"link cut one way", func(t *testing.T, _ *project, c []*container) { testCutLink(t, c, false) }},
+		{"link cut both ways", func(t *testing.T, _ *project, c []*container) { testCutLink(t, c, true) }},
+		{"split and heal", testSplit},
+		{"killed container", testKilledContainer},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			nodes := p.nodes(t)
+			if len(nodes) != 3 {
+				t.Fatalf("%d nodes run, want 3", len(nodes))
+			}
+			settle(t, clients(nodes...)...)
+			test.run(t, p, nodes)
+		})
+	}
+}
+
+func testSetUp(t *testing.T, p *project, nodes []*container) {
+	wantText(t, p.compose(t, "exec", "-T", "node", "rlnode", "check", "login", "alice"), "allowed", "remaining=4/5")
+	if d := check(t, nodes[2].api, "login", "alice"); !d.Allowed || d.Remaining != 3 {
+		t.Errorf("through another node: %+v, want 3 remaining", d)
+	}
+	wantText(t, docker(t, "exec", nodes[1].id, "rlnode", "reset", "login", "alice"), "remaining=5/5")
+	if out := run(t, command("", "docker", "exec", nodes[0].id, "rlnode", "members", "--token", "guess")); out.status != 2 {
+		t.Errorf("with a wrong token: %+v, want status 2", out)
+	}
+	if user := docker(t, "inspect", "--format", "{{.Config.User}}", nodes[0].id); user != "65532:65532" {
+		t.Errorf("runs as %q", user)
+	}
+	for line := range strings.Lines(docker(t, "port", nodes[0].id)) {
+		wantText(t, line, "-> 127.0.0.1:")
+	}
+	eventually(t, "the health check", func() error {
+		if health := docker(t, "inspect", "--format", "{{.State.Health.Status}}", nodes[0].id); health != "healthy" {
+			return fmt.Errorf("it is %s", health)
+		}
+		return nil
+	})
+}
+
+func testScaling(t *testing.T, p *project, nodes []*container) {
+	b := underLoad(t, clients(nodes...)...)
+	p.compose(t, "up", "-d", "--no-recreate", "--scale", "node=4")
+	nodes = p.nodes(t)
+	b.route(clients(nodes...)...)
+	settle(t, clients(nodes...)...)
+
+	for i, c := range nodes {
+		docker(t, "restart", "--time", "40", c.id)
+		nodes[i] = p.inspect(t, c.id)
+		b.route(clients(nodes...)...)
+		awaitReady(t, nodes[i].api)
+		b.awaitCalls()
+	}
+
+	p.compose(t, "up", "-d", "--no-recreate", "--scale", "node=3")
+	nodes = p.nodes(t)
+	b.route(clients(nodes...)...)
+	b.awaitCalls()
+	b.wantExact(clients(nodes...)...)
+}
+
+func testPausedContainer(t *testing.T, _ *project, nodes []*container) {
+	all := clients(nodes...)
+	b := underLoad(t, all[1:]...)
+	docker(t, "pause", nodes[0].id)
+	t.Cleanup(func() { run(t, command("", "docker", "unpause", nodes[0].id)) })
+	within(t, "fail-over after a pause", awaitService(t, all[1:]...), afterSilence)
+	b.sweep(all[1])
+	docker(t, "unpause", nodes[0].id)
+	within(t, "rejoin", awaitService(t, all...), afterSilence)
+	settle(t, all...)
+	b.wantNearlyExact(1, all...)
+}
+
+func testKilledContainer(t *testing.T, p *project, nodes []*container) {
+	all := clients(nodes...)
+	b := underLoad(t, all[2])
+	start := time.Now()
+	docker(t, "kill", nodes[0].id)
+	awaitService(t, all[1:]...)
+	within(t, "docker kill and fail-over", time.Since(start), afterSilence)
+	settle(t, all[1:]...)
+
+	// No port refuses this time. The only evidence is that DNS no longer lists the node.
+	start = time.Now()
+	docker(t, "network", "disconnect", p.name+"_default", nodes[1].id)
+	docker(t, "kill", nodes[1].id)
+	awaitService(t, all[2])
+	t.Logf("one of two carries on %v after the other's address vanished", time.Since(start).Round(time.Millisecond))
+	b.stopLoad()
+	b.wantNearlyExact(2, all[2])
+}
+
+// deafen drops what c receives from others, until heal is called. The rule
+// lives in the container's own network namespace.
+func deafen(t *testing.T, c *container, others ...*container) (heal func()) {
+	t.Helper()
+	needTools(t, "nsenter", "nft")
+	if os.Geteuid() != 0 {
+		missing(t, "needs root to enter a container's network namespace")
+	}
+	namespace := "/proc/" + c.pid + "/ns/net"
+	theirs, err := os.Readlink(namespace)
+	ours, _ := os.Readlink("/proc/self/ns/net")
+	cgroup, _ := os.ReadFile("/proc/" + c.pid + "/cgroup")
+	if err != nil || theirs == ours || !strings.Contains(string(cgroup), c.id) {
+		missing(t, "needs an engine whose containers run on this machine")
+	}
+	nft := func(script string) {
+		cmd := command("", "nsenter", "--net="+namespace, "nft", "-f", "-")
+		cmd.Stdin = strings.NewReader(script)
+		output(t, cmd)
+	}
+	var ips []string
+	for _, o := range others {
+		ips = append(ips, o.ip)
+	}
+	nft("table ip cut {\n chain in {\n type filter hook input priority 0;\n ip saddr {" + strings.Join(ips, ",") + "} drop\n }\n}\n")
+	heal = func() { nft("table ip cut\ndelete table ip cut\n") }
+	t.Cleanup(heal)
+	return heal
+}
+
+func testCutLink(t *testing.T, nodes []*container, bothWays bool) {
+	all := clients(nodes...)
+	b := underLoad(t, all...)
+	heals := []func(){deafen(t, nodes[0], nodes[1])}
+	if bothWays {
+		heals = append(heals, deafen(t, nodes[1], nodes[0]))
+	}
+	within(t, "every node answers for every key", awaitService(t, all...), afterSilence)
+	for range 5 {
+		b.awaitCalls()
+		for i, node := range all {
+			if allowed, _, err := probe(t, node); allowed != probeKeys {
+				t.Errorf("while the link is cut, node %d admitted %d of %d fresh keys (error: %v)", i, allowed, probeKeys, err)
+			}
+		}
+	}
+	for _, heal := range heals {
+		heal()
+	}
+	settle(t, all...)
+	b.wantNearlyExact(2, all...)
+}
+
+func testSplit(t *testing.T, _ *project, nodes []*container) {
+	all := clients(nodes...)
+	b := underLoad(t, all...)
+	heals := []func(){deafen(t, nodes[0], nodes[1:]...), deafen(t, nodes[1], nodes[0]), deafen(t, nodes[2], nodes[0])}
+	within(t, "fail-over on the majority's side", awaitService(t, all[1:]...), afterSilence)
+	wantClosed(t, all[0])
+	b.sweep(all[1])
+	for _, heal := range heals {
+		heal()
+	}
+	within(t, "rejoin after the heal", awaitService(t, all...), afterSilence)
+	settle(t, all...)
+	b.wantNearlyExact(2, all...)
+}

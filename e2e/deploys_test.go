@@ -1,0 +1,103 @@
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	"github.com/rlnode/rlnode/api"
+	"github.com/rlnode/rlnode/internal/fleet"
+)
+
+func TestJoinRollingRestartAndLeaveAreExact(t *testing.T) {
+	f, nodes := startCluster(t, 3, fleet.Config{})
+	b := underLoad(t, apis(nodes...)...)
+
+	nodes = append(nodes, grow(t, f, 1)...)
+	all := apis(nodes...)
+	b.route(all...)
+	b.awaitCalls()
+
+	// Like an orchestrator, this waits for /readyz and nothing more.
+	for _, n := range nodes {
+		must(t, fleet.Stop(patient(t), n))
+		must(t, fleet.Start(patient(t), n))
+		b.awaitCalls()
+	}
+
+	must(t, fleet.Stop(patient(t), nodes[0]))
+	b.awaitCalls()
+	b.wantExact(all[1:]...)
+}
+
+func TestTenNodesShrinkToTwo(t *testing.T) {
+	t.Run("gracefully", func(t *testing.T) {
+		_, nodes := startCluster(t, 10, fleet.Config{})
+		all := apis(nodes...)
+		b := underLoad(t, all...)
+		start := time.Now()
+		must(t, fleet.Stop(patient(t), nodes[:8]...))
+		t.Logf("eight nodes left together in %v", time.Since(start).Round(time.Millisecond))
+		settle(t, all[8:]...)
+		b.wantExact(all[8:]...)
+	})
+	t.Run("by kills", func(t *testing.T) {
+		_, nodes := startCluster(t, 10, fleet.Config{})
+		all := apis(nodes...)
+		b := underLoad(t, all[8:]...)
+		for i, n := range nodes[:8] {
+			must(t, fleet.Kill(n))
+			t.Logf("%d nodes have every copy again after %v", 9-i, settle(t, all[i+1:]...))
+		}
+		b.wantNearlyExact(8, all[8:]...)
+	})
+}
+
+func TestWholeClusterRestarts(t *testing.T) {
+	const spentBefore = 7
+	for _, c := range []struct {
+		name, options string
+		end           func(t *testing.T, nodes []*fleet.Node) error
+	}{
+		{"SIGTERM", "", func(t *testing.T, nodes []*fleet.Node) error { return fleet.Stop(patient(t), nodes...) }},
+		{"kill with a durable limit", `,"durable":true`, func(_ *testing.T, nodes []*fleet.Node) error { return fleet.Kill(nodes...) }},
+		{"kill after the last second", "", func(_ *testing.T, nodes []*fleet.Node) error {
+			time.Sleep(2 * time.Second)
+			return fleet.Kill(nodes...)
+		}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			_, nodes := startCluster(t, 3, fleet.Config{DataDirs: true})
+			all, b := apis(nodes...), newBudget(t, c.options)
+			must(t, all[0].Post(patient(t), "/v1/scale", api.ScaleRequest{Limit: "other", Factor: 0.5}))
+			for i := range spentBefore {
+				b.sweep(all[i%3])
+			}
+			must(t, c.end(t, nodes))
+
+			start := time.Now()
+			must(t, fleet.Start(patient(t), nodes...))
+			t.Logf("ready again after %v", time.Since(start).Round(time.Millisecond))
+			all = apis(nodes...)
+			b.wantExact(all...)
+			if list, err := all[2].Limits(patient(t)); err != nil || len(list.Limits) != 1 || list.Limits[0].Scale != 0.5 {
+				t.Errorf("the scale was not kept: %+v, %v", list, err)
+			}
+		})
+	}
+}
+
+func TestSecondProcessOnADataDirectoryIsRefused(t *testing.T) {
+	_, nodes := startCluster(t, 1, fleet.Config{DataDirs: true})
+	b := newBudget(t, `,"durable":true`)
+	b.sweep(nodes[0].API())
+
+	second := run(t, rlnode("serve", "--listen", "127.0.0.1:0", "--http", "off", "--grpc", "off", "--data-dir", nodes[0].DataDir))
+	if second.status != 2 {
+		t.Errorf("status %d, want 2", second.status)
+	}
+	wantText(t, second.stderr, nodes[0].DataDir, "in use by another process")
+
+	must(t, fleet.Kill(nodes...))
+	must(t, fleet.Start(patient(t), nodes...))
+	b.wantExact(nodes[0].API())
+}

@@ -1,0 +1,171 @@
+package e2e
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/rlnode/rlnode/api"
+	"github.com/rlnode/rlnode/internal/fleet"
+	"github.com/rlnode/rlnode/internal/remote"
+)
+
+const fivePerHour = "limits:\n  api: {fixed_window: 5/h}\n"
+
+func awaitLog(t *testing.T, n *fleet.Node, text string, times int) {
+	t.Helper()
+	eventually(t, "a log line", func() error {
+		if got := strings.Count(n.Log(), text); got < times {
+			return fmt.Errorf("%s logged %q %d times, want %d", n.Name, text, got, times)
+		}
+		return nil
+	})
+}
+
+func wantStatus(t *testing.T, what string, err error, status int) {
+	t.Helper()
+	if answer, ok := errors.AsType[*remote.Error](err); !ok || answer.Status != status {
+		t.Errorf("%s: %v, want status %d", what, err, status)
+	}
+}
+
+func TestTokens(t *testing.T) {
+	dir := t.TempDir()
+	flags := strings.Fields(output(t, rlnode("keygen", "--dir", dir)))
+	token := output(t, rlnode("keygen", "--dir", dir, "--show", "token"))
+	n := grow(t, newFleet(t, fleet.Config{Args: append(flags, "--limits", tempFile(t, "limits.yaml", fivePerHour))}), 1)[0]
+	client, alice := remote.New(n.HTTP, token, nil), api.Request{Limit: "api", Key: "alice"}
+	check(t, client, "api", "alice")
+
+	secret := output(t, rlnode("keygen", "--dir", dir, "--show", "secret"))
+	for name, guess := range map[string]string{"no token": "", "a wrong token": "guess", "the cluster secret": secret} {
+		_, err := remote.New(n.HTTP, guess, nil).Check(patient(t), alice)
+		wantStatus(t, name, err, http.StatusUnauthorized)
+	}
+	asClient := []string{"--server", n.HTTP, "--token-file", filepath.Join(dir, "token")}
+	for _, args := range [][]string{
+		{"reset", "api", "alice"}, {"override", "set", "api", "alice", "unlimited"}, {"override", "scale", "api", "9"}, {"members", "forget", "n9"},
+	} {
+		if out := run(t, rlnode(append(args, asClient...)...)); out.status != 2 || !strings.Contains(out.stderr, "--admin-token-file") {
+			t.Errorf("%q with a client's token: %+v", args, out)
+		}
+	}
+	if d := check(t, client, "api", "alice"); d.Remaining != 3 || d.Capacity != 5 {
+		t.Errorf("refused calls changed something: %+v", d)
+	}
+	wantText(t, output(t, rlnode(append([]string{"reset", "api", "alice", "--admin-token-file", filepath.Join(dir, "admin-token")}, asClient...)...)), "remaining=5/5")
+
+	writeFile(t, filepath.Join(dir, "token"), "\n")
+	awaitLog(t, n, "not reloaded", 1)
+	check(t, client, "api", "alice")
+
+	writeFile(t, filepath.Join(dir, "token"), "replacement\n")
+	awaitLog(t, n, "tokens changed", 1)
+	_, err := client.Check(patient(t), alice)
+	wantStatus(t, "a revoked token", err, http.StatusUnauthorized)
+	if d := check(t, remote.New(n.HTTP, "replacement", nil), "api", "alice"); !d.Allowed {
+		t.Errorf("the new token: %+v", d)
+	}
+	for _, private := range []string{secret, token, "replacement", "alice"} {
+		if strings.Contains(n.Log(), private) {
+			t.Errorf("the log holds %q", private)
+		}
+	}
+}
+
+func TestSecretRotatesWithNoFailedCall(t *testing.T) {
+	old, next := output(t, rlnode("keygen")), output(t, rlnode("keygen"))
+	f, files := newFleet(t, fleet.Config{}), map[*fleet.Node]string{}
+	add := func(secret string) *fleet.Node {
+		n, err := f.Add()
+		must(t, err)
+		files[n] = tempFile(t, "secret", secret)
+		n.Args = []string{"--secret-file", files[n]}
+		return n
+	}
+	nodes := []*fleet.Node{add(old), add(old), add(old)}
+	must(t, fleet.Start(patient(t), nodes...))
+	settle(t, apis(nodes...)...)
+	b := underLoad(t, apis(nodes...)...)
+
+	for step, text := range []string{old + "\n" + next, next + "\n" + old, next} {
+		for i, n := range nodes {
+			writeFile(t, files[n], text)
+			if i > 0 { // the first notices by itself
+				must(t, fleet.Signal(syscall.SIGHUP, n))
+			}
+			awaitLog(t, n, "secrets changed", step+1)
+			b.awaitCalls()
+		}
+	}
+
+	nodes = append(nodes, add(next))
+	must(t, fleet.Start(patient(t), nodes[3]))
+	stranger := add(old)
+	must(t, stranger.Launch())
+	awaitLog(t, stranger, "not ready yet", 1)
+	_, err := stranger.API().Check(patient(t), b.request(0))
+	wantStatus(t, "a check through a node with the wrong secret", err, http.StatusServiceUnavailable)
+	wantText(t, stranger.Log(), "secret")
+	must(t, fleet.Stop(patient(t), stranger))
+
+	settle(t, apis(nodes...)...)
+	// Dropping the old secret closes the three streams opened with it, and a resent check may be charged twice.
+	b.wantNearlyExact(3, apis(nodes...)...)
+	b.wantNoFailures()
+}
+
+// Each case leaves one port unprotected, and none is ever opened.
+func TestOffLoopbackNeedsCredentials(t *testing.T) {
+	for flag, remedy := range map[string]string{"--listen": "keygen", "--http": "--token-file", "--grpc": "--token-file"} {
+		out := run(t, rlnode("serve", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--grpc", "off", flag, "0.0.0.0:0"))
+		if out.status != 2 {
+			t.Errorf("%s: status %d, want 2", flag, out.status)
+		}
+		wantText(t, out.stderr, remedy, "--insecure")
+	}
+}
+
+// selfSigned returns the files of a certificate for loopback that is its own authority.
+func selfSigned(t *testing.T, name string) (certFile, keyFile string) {
+	t.Helper()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	must(t, err)
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	must(t, err)
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	must(t, err)
+	return tempFile(t, "cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}))),
+		tempFile(t, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})))
+}
+
+func TestTLSAndClientCertificates(t *testing.T) {
+	cert, key := selfSigned(t, "node")
+	opsCert, opsKey := selfSigned(t, "ops")
+	n, err := newFleet(t, fleet.Config{Args: []string{
+		"--limits", tempFile(t, "limits.yaml", fivePerHour),
+		"--tls-cert", cert, "--tls-key", key, "--tls-client-ca", opsCert, "--tls-admin-names", "ops",
+	}}).Add()
+	must(t, err)
+	must(t, n.Launch())
+	at := func(args ...string) outcome { return run(t, rlnode(append(args, "--server", n.HTTP)...)) }
+	wantText(t, at("ready", "--wait", "30s", "--ca", cert).stdout, "ready")
+
+	wantText(t, at("check", "api", "--ca", cert).stderr, "needs a credential")
+	wantText(t, at("check", "api", "--cert", opsCert, "--cert-key", opsKey).stderr, "certificate")
+	wantText(t, at("check", "api", "--ca", cert, "--cert", opsCert, "--cert-key", opsKey).stdout, "allowed", "remaining=4/5")
+	wantText(t, at("reset", "api", "--ca", cert, "--cert", opsCert, "--cert-key", opsKey).stdout, "remaining=5/5")
+}

@@ -86,7 +86,6 @@ func (a *Asker) startClock(l *Leg, now ledger.Instant) {
 func (a *Asker) again(l *Leg, now ledger.Instant) {
 	switch {
 	case l.state == queued:
-		l.Op.Resumed = l.Op.Resumed || !a.ownerUnchanged(l)
 		a.startClock(l, now)
 	case l.state != sent:
 	case l.Op.Kind == ledger.Refund: // it may have been made, and must not be made twice
@@ -179,10 +178,9 @@ func (a *Asker) settleIn(l *Leg, now ledger.Instant) {
 	case out.Fault != 0:
 		a.giveUp(l, out.Fault, now)
 	case out.Status == ledger.Queued && l.Op.Wait:
-		l.state, l.Op.Resumed = queued, false
+		l.state, l.Op.Resumed = queued, true // wherever it is sent from now on, it has queued before
 		l.due = now.Add(reassertEvery + time.Duration(a.Rand.Int64N(int64(reassertEvery/4))))
 		if !a.ownerUnchanged(l) {
-			l.Op.Resumed = true
 			a.startClock(l, now)
 			a.send(l, now)
 		}

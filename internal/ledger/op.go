@@ -83,7 +83,7 @@ type Op struct {
 	Class    string
 	Priority int
 	Wait     bool          // a Claim that queues until it fits
-	Resumed  bool          // the waiter queued before, at an owner that has gone
+	Resumed  bool          // the waiter queued before, perhaps at an owner that has gone
 	Age      time.Duration // how long the waiter has waited already
 	Patience time.Duration // how much longer it will; 0 for ever
 }

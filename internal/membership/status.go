@@ -101,6 +101,11 @@ type told struct {
 	message []byte // seq, then body
 	spare   []byte
 	at      time.Duration // of the last heartbeat to everyone
+
+	newsAt time.Duration // when news last went out between heartbeats
+	// owesEveryone and owesOutsiders say that there is news for every peer, or
+	// for those that are not members.
+	owesEveryone, owesOutsiders bool
 }
 
 func (m *Membership) currentStatus() status {
@@ -139,20 +144,42 @@ func (m *Membership) beat() time.Duration {
 	return min(max(time.Duration(len(m.peers))*2500*time.Microsecond, 150*time.Millisecond), time.Second)
 }
 
+// audience says who is due this node's status, apart from the leader. News
+// goes out at once, and then no more until a pause that grows with the number
+// of streams: while a large cluster forms, every one that opens is news.
+func (m *Membership) audience() (everyone, outsiders bool) {
+	t, n := &m.told, time.Duration(len(m.peers))
+	switch wait := t.newsAt + n*n*5*time.Microsecond - m.awake; {
+	case m.awake-t.at >= m.beat():
+		everyone = true
+	case !t.owesOutsiders && !t.owesEveryone:
+		return false, false
+	case wait > 0:
+		m.Alarm(m.lastTick.Add(wait))
+		return false, false
+	default:
+		everyone, t.newsAt = t.owesEveryone, m.awake
+	}
+	if everyone {
+		t.at = m.awake
+	}
+	t.owesEveryone, t.owesOutsiders = false, false
+	return everyone, true
+}
+
 // tell sends the node's status to whoever has not had it, or is due a heartbeat.
 func (m *Membership) tell() {
 	t := &m.told
 	t.status = m.currentStatus()
 	body, urgent := t.status.append(t.spare[:0])
 	changed := !bytes.Equal(body, t.body)
-	everyone := m.awake-t.at >= m.beat() || !bytes.Equal(body[:urgent], t.body[:t.urgent])
+	t.owesOutsiders = t.owesOutsiders || changed
+	t.owesEveryone = t.owesEveryone || !bytes.Equal(body[:urgent], t.body[:t.urgent])
 	t.spare, t.body, t.urgent = t.body, body, urgent
+	everyone, outsiders := m.audience()
 	if changed || everyone {
 		t.seq++
 		t.message = append(wire.Uint(t.message[:0], t.seq), body...)
-	}
-	if everyone {
-		t.at = m.awake
 	}
 	var leader *peer
 	if changed {
@@ -160,7 +187,7 @@ func (m *Membership) tell() {
 		m.Alarm(m.lastTick) // as the leader, this node may have been waiting for itself
 	}
 	for _, p := range m.peers {
-		if !everyone && !p.untold && (!changed || p != leader && p.entry != nil) {
+		if !everyone && !p.untold && p != leader && (!outsiders || p.entry != nil) {
 			continue
 		}
 		p.untold = false

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"math/bits"
 	"math/rand/v2"
 	"runtime/metrics"
 	"testing"
@@ -10,6 +11,7 @@ import (
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/link"
 	"github.com/rlnode/rlnode/internal/roster"
+	encode "github.com/rlnode/rlnode/internal/wire"
 )
 
 // fuzzWorld is always the same, so that recorded frames name its members and rosters.
@@ -23,11 +25,12 @@ func fuzzWorld(place roster.Place) *world {
 	return w
 }
 
-// realFrames returns a few of each shape of frame that the first host receives in an eventful run.
+// realFrames returns one of each shape of frame that the first host receives in an
+// eventful run, and a client's ping.
 func realFrames(place roster.Place) (frames [][]byte) {
-	w, shapes := fuzzWorld(place), map[[3]int]bool{}
+	w, shapes := fuzzWorld(place), map[[2]int]bool{}
 	w.overhear = func(to *end, frame []byte) {
-		if shape := [3]int{len(frame) / 8, int(frame[10]), int(frame[min(14, len(frame)-1)])}; to.process.host == w.hosts[0] && !shapes[shape] {
+		if shape := [2]int{bits.Len(uint(len(frame))), kindOf(frame)}; to.process.host == w.hosts[0] && !shapes[shape] {
 			shapes[shape], frames = true, append(frames, bytes.Clone(frame))
 		}
 	}
@@ -45,7 +48,8 @@ func realFrames(place roster.Place) (frames [][]byte) {
 	w.killAll()
 	w.saved = true
 	w.startAll(0)
-	return frames
+	ping := link.PingBody{Use: true, Source: true}.Append([]byte{byte(link.Ping)})
+	return append(frames, encode.Bytes(make([]byte, 9), append([]byte{byte(len(ping)), 0, 0, 0}, ping...)))
 }
 
 func allocated() uint64 {
@@ -54,36 +58,71 @@ func allocated() uint64 {
 	return sample[0].Value.Uint64()
 }
 
-// FuzzReceive gives a serving node any frame, from a peer or from a client,
-// and lets the cluster run on. Nothing may panic or allocate out of proportion.
+// kindOf tells frames apart by their first message.
+func kindOf(frame []byte) int {
+	control, items := partsOf(frame)
+	if len(items) > 0 {
+		return -int(items[0])
+	}
+	return int(control[4])
+}
+
+// The senders of a forged frame: either of two peers, or a client that is an admin or not.
+const (
+	fromClient = 2
+	senders    = 4
+)
+
+// forge gives a serving node some frames, and lets the cluster run on. Nothing
+// may panic or allocate out of proportion, and a client can upset nothing.
+func forge(t *testing.T, place roster.Place, sender uint8, frames ...[]byte) {
+	w := fuzzWorld(place)
+	w.lying = true
+	p, before, size := w.hosts[0].process, allocated(), 0
+	conn := p.openEnds()[sender%2].conn
+	if sender&fromClient != 0 {
+		var err error
+		if conn, err = p.Open(link.ClientBit|7, sender%2 != 0, func() {}, p.now()); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, frame := range frames {
+		size += len(frame)
+		p.do(func() { _ = p.Receive(conn, bytes.Clone(frame), p.now()) })
+		w.run(ms)
+	}
+	w.run(120 * ms)
+	if used := allocated() - before; used > 16<<20+1000*uint64(size) {
+		t.Fatalf("frames of %d bytes led to %d being allocated", size, used)
+	}
+	if sender&fromClient != 0 && (w.failed() || !w.whole()) {
+		t.Fatalf("a client upset the cluster: %v%s", w.failures, w.describe())
+	}
+}
+
 func FuzzReceive(f *testing.F) {
 	place := sharedPlace(16)
 	for _, frame := range realFrames(place) {
 		f.Add(frame, uint8(0))
-		f.Add(frame, uint8(2))
+		f.Add(frame, uint8(fromClient))
 	}
-	ping := link.PingBody{Use: true, Source: true}.Append([]byte{byte(link.Ping)})
-	f.Add(append(append(make([]byte, 9), byte(4+len(ping)), byte(len(ping)), 0, 0, 0), ping...), uint8(2))
-	f.Fuzz(func(t *testing.T, frame []byte, sender uint8) {
-		w := fuzzWorld(place)
-		w.lying = true
-		p, before := w.hosts[0].process, allocated()
-		p.do(func() {
-			conn := p.openEnds()[sender%2].conn
-			if sender&2 != 0 {
-				var err error
-				if conn, err = p.Open(link.ClientBit|7, sender&1 != 0, func() {}, p.now()); err != nil {
-					t.Fatal(err)
-				}
+	f.Fuzz(func(t *testing.T, frame []byte, sender uint8) { forge(t, place, sender, frame) })
+}
+
+// TestMangledFrames does what the fuzzer cannot: many bad frames in a row.
+func TestMangledFrames(t *testing.T) {
+	place, r := sharedPlace(16), rand.New(rand.NewPCG(*firstSeed, 0))
+	real := realFrames(place)
+	for round := range seedsToRun() {
+		frames := make([][]byte, 40)
+		for i := range frames {
+			frame := bytes.Clone(real[r.IntN(len(real))])
+			for range r.IntN(3) {
+				at := r.IntN(len(frame))
+				frame[at] = []byte{0, 1, 0x7f, 0xff, frame[at] + 1, frame[at] - 1, byte(r.Uint32())}[r.IntN(7)]
 			}
-			_ = p.Receive(conn, bytes.Clone(frame), p.now())
-		})
-		w.run(200 * ms)
-		if used := allocated() - before; used > 16<<20+1000*uint64(len(frame)) {
-			t.Fatalf("a frame of %d bytes led to %d being allocated", len(frame), used)
+			frames[i] = frame
 		}
-		if sender&2 != 0 && (w.failed() || !w.whole()) {
-			t.Fatalf("a client upset the cluster: %v%s", w.failures, w.describe())
-		}
-	})
+		forge(t, place, uint8(round%senders), frames...)
+	}
 }

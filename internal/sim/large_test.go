@@ -14,13 +14,17 @@ import (
 // traffic is what the processes have received. With no callers, items are state being moved.
 type traffic struct{ statuses, otherMessages, controlBytes, itemBytes int }
 
+func partsOf(frame []byte) (control, items []byte) {
+	in := encode.NewReader(frame)
+	in.Fixed()
+	in.Uint()
+	return in.Bytes(), in.Rest()
+}
+
 func (w *world) measure(during func()) (sum traffic, took time.Duration) {
 	w.overhear = func(_ *end, frame []byte) {
-		in := encode.NewReader(frame)
-		in.Fixed()
-		in.Uint()
-		control := in.Bytes()
-		sum.controlBytes, sum.itemBytes = sum.controlBytes+len(frame)-in.Len(), sum.itemBytes+in.Len()
+		control, items := partsOf(frame)
+		sum.controlBytes, sum.itemBytes = sum.controlBytes+len(frame)-len(items), sum.itemBytes+len(items)
 		for ; len(control) > 0; control = control[4+binary.LittleEndian.Uint32(control):] {
 			if link.Control(control[4]) == link.Status {
 				sum.statuses++

@@ -202,10 +202,25 @@ func (m *Membership) tell() {
 	}
 }
 
-// concerns reports whether this node's asks may be passing through id.
-func (m *Membership) concerns(id roster.ID) bool {
-	p := m.byID[id]
-	return id == m.Self.ID || p != nil && p.entry != nil && p.route != nil
+// noteCuts tells the host if the member p has lost a stream that this node's
+// asks may use. That stream may have been the relay for p's earlier cuts too.
+func (m *Membership) noteCuts(p *peer, before *status, now ledger.Instant) {
+	inUse := func(c cut) bool {
+		other := m.byID[c.ID]
+		return c.ID == m.Self.ID || other != nil && other.entry != nil && other.route != nil
+	}
+	isNew := func(c cut) bool {
+		_, old := before.cut(c.ID)
+		return !old && inUse(c)
+	}
+	if !slices.ContainsFunc(p.status.Cuts, isNew) {
+		return
+	}
+	for _, c := range p.status.Cuts {
+		if inUse(c) {
+			m.Host.Severed(p.ID, c.ID, now)
+		}
+	}
 }
 
 func (m *Membership) receiveStatus(p *peer, in *wire.Reader, now ledger.Instant) {
@@ -225,10 +240,8 @@ func (m *Membership) receiveStatus(p *peer, in *wire.Reader, now ledger.Instant)
 	}
 	before := p.status
 	p.status, p.statusBody = s, append(p.statusBody[:0], body...)
-	for _, c := range s.Cuts {
-		if _, old := before.cut(c.ID); !old && p.entry != nil && m.concerns(c.ID) {
-			m.Host.Severed(p.ID, c.ID, now)
-		}
+	if p.entry != nil {
+		m.noteCuts(p, &before, now)
 	}
 	m.Alarm(now)
 }

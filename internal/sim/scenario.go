@@ -107,8 +107,7 @@ func (s *scenario) killOne(all []*process) {
 	if !s.ports {
 		event = "kill, port silent"
 	}
-	s.timings.note(event, s.outage(at))
-	s.checkAnswers(at, maxKillPause)
+	s.timings.note(event, s.checkAnswers(at, maxKillPause))
 }
 
 func (s *scenario) breakStreams(all []*process) {

@@ -54,6 +54,7 @@ func background(t *testing.T, cmd *exec.Cmd) (await func(pattern string) []strin
 }
 
 func TestServeFromVariablesOnPortZero(t *testing.T) {
+	t.Parallel()
 	await, stop := background(t, withEnv(rlnode("serve", "--name", "from-flag"),
 		"RLNODE_NAME=from-variable", "RLNODE_LISTEN=127.0.0.1:0", "RLNODE_HTTP=127.0.0.1:0", "RLNODE_GRPC=127.0.0.1:0",
 		"RLNODE_LOG_FORMAT=json", "RLNODE_MAX_MEMORY=64MiB", "RLNODE_SHUTDOWN_DELAY=0s"))
@@ -68,6 +69,7 @@ func TestServeFromVariablesOnPortZero(t *testing.T) {
 }
 
 func TestCheckInAShellScript(t *testing.T) {
+	t.Parallel()
 	limits := tempFile(t, "limits.yaml", "limits:\n  mail: {token_bucket: 5/s, burst: 1}\n  once: {fixed_window: 1/h}\n")
 	_, nodes := startCluster(t, 3, fleet.Config{Args: []string{"--limits", limits}})
 	start := time.Now()
@@ -88,6 +90,7 @@ func TestCheckInAShellScript(t *testing.T) {
 }
 
 func TestDev(t *testing.T) {
+	t.Parallel()
 	needTools(t, "curl")
 	taken, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
@@ -122,6 +125,7 @@ func TestDev(t *testing.T) {
 }
 
 func TestDrill(t *testing.T) {
+	t.Parallel()
 	limits := tempFile(t, "limits.yaml", `limits:
   api:    {token_bucket: 20/s, burst: 40}
   login:  {sliding_window: 5/15m, durable: true}

@@ -109,6 +109,7 @@ func awaitReady(t *testing.T, node *remote.Client) {
 
 // One project serves all the container tests, since building it takes longest.
 func TestCompose(t *testing.T) {
+	t.Parallel()
 	p := composeUp(t)
 	for _, test := range []struct {
 		name string

@@ -9,6 +9,7 @@ import (
 )
 
 func TestJoinRollingRestartAndLeaveAreExact(t *testing.T) {
+	t.Parallel()
 	f, nodes := startCluster(t, 3, fleet.Config{})
 	b := underLoad(t, apis(nodes...)...)
 
@@ -30,6 +31,7 @@ func TestJoinRollingRestartAndLeaveAreExact(t *testing.T) {
 }
 
 func TestTenNodesShrinkToTwo(t *testing.T) {
+	t.Parallel()
 	t.Run("gracefully", func(t *testing.T) {
 		_, nodes := startCluster(t, 10, fleet.Config{})
 		all := apis(nodes...)
@@ -53,6 +55,7 @@ func TestTenNodesShrinkToTwo(t *testing.T) {
 }
 
 func TestWholeClusterRestarts(t *testing.T) {
+	t.Parallel()
 	const spentBefore = 7
 	for _, c := range []struct {
 		name, options string
@@ -87,6 +90,7 @@ func TestWholeClusterRestarts(t *testing.T) {
 }
 
 func TestSecondProcessOnADataDirectoryIsRefused(t *testing.T) {
+	t.Parallel()
 	_, nodes := startCluster(t, 1, fleet.Config{DataDirs: true})
 	b := newBudget(t, `,"durable":true`)
 	b.sweep(nodes[0].API())

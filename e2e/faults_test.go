@@ -16,6 +16,7 @@ const (
 
 // Each node in turn, so that whichever leads the roster is killed too.
 func TestKilledNodeLosesNothing(t *testing.T) {
+	t.Parallel()
 	_, nodes := startCluster(t, 3, fleet.Config{})
 	b := newBudget(t, "")
 	b.sweep(nodes[0].API())
@@ -35,6 +36,7 @@ func TestKilledNodeLosesNothing(t *testing.T) {
 }
 
 func TestOneOfTwoCarriesOn(t *testing.T) {
+	t.Parallel()
 	for victim, name := range []string{"first killed", "second killed"} {
 		t.Run(name, func(t *testing.T) {
 			_, nodes := startCluster(t, 2, fleet.Config{})
@@ -50,6 +52,7 @@ func TestOneOfTwoCarriesOn(t *testing.T) {
 }
 
 func TestFrozenNodeCannotAdmitWhatOthersSpent(t *testing.T) {
+	t.Parallel()
 	_, nodes := startCluster(t, 3, fleet.Config{})
 	all := apis(nodes...)
 	b := underLoad(t, all[1:]...)
@@ -70,6 +73,7 @@ func TestFrozenNodeCannotAdmitWhatOthersSpent(t *testing.T) {
 }
 
 func TestFrozenMajorityFailsClosed(t *testing.T) {
+	t.Parallel()
 	_, nodes := startCluster(t, 3, fleet.Config{})
 	all := apis(nodes...)
 	b := underLoad(t, all[0])
@@ -87,6 +91,7 @@ func TestFrozenMajorityFailsClosed(t *testing.T) {
 }
 
 func TestOperatorDeclaresASilentMemberGone(t *testing.T) {
+	t.Parallel()
 	_, nodes := startCluster(t, 2, fleet.Config{})
 	survivor, b := nodes[0].API(), newBudget(t, "")
 	b.sweep(survivor)

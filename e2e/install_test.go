@@ -58,6 +58,7 @@ func publish(t *testing.T) func(dir string, args ...string) *exec.Cmd {
 }
 
 func TestFromOutsideTheCheckout(t *testing.T) {
+	t.Parallel()
 	goOutside, bin := publish(t), t.TempDir()
 	output(t, withEnv(goOutside(bin, "install", module+"/cmd/rlnode@latest"), "GOBIN="+bin))
 	installed := filepath.Join(bin, "rlnode")

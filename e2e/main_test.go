@@ -2,7 +2,8 @@
 //
 // Tests that need a container engine, or root to cut links inside containers,
 // skip without it, unless RLNODE_REQUIRE_TOOLS=1. The flag -soak adds the long
-// tests. With -v the tests print the times that they measured.
+// tests. With -v the tests print the times that they measured; -parallel 1 keeps
+// them from disturbing each other.
 package e2e
 
 import (

@@ -14,6 +14,7 @@ import (
 )
 
 func TestSIGHUPReloadsAndKeepsWhatWasSpent(t *testing.T) {
+	t.Parallel()
 	file := tempFile(t, "limits.yaml", fivePerHour)
 	_, nodes := startCluster(t, 1, fleet.Config{Args: []string{"--limits", file}})
 	n := nodes[0]
@@ -46,6 +47,7 @@ func swapConfigMap(t *testing.T, dir, text string) {
 }
 
 func TestConfigMapSwap(t *testing.T) {
+	t.Parallel()
 	f, dirs := newFleet(t, fleet.Config{}), []string{t.TempDir(), t.TempDir()}
 	for i, path := range []string{dirs[0], filepath.Join(dirs[1], "limits.yaml")} { // the folder, and the file in it
 		swapConfigMap(t, dirs[i], fivePerHour)

@@ -42,6 +42,7 @@ func wantStatus(t *testing.T, what string, err error, status int) {
 }
 
 func TestTokens(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	flags := strings.Fields(output(t, rlnode("keygen", "--dir", dir)))
 	token := output(t, rlnode("keygen", "--dir", dir, "--show", "token"))
@@ -86,6 +87,7 @@ func TestTokens(t *testing.T) {
 }
 
 func TestSecretRotatesWithNoFailedCall(t *testing.T) {
+	t.Parallel()
 	old, next := output(t, rlnode("keygen")), output(t, rlnode("keygen"))
 	f, files := newFleet(t, fleet.Config{}), map[*fleet.Node]string{}
 	add := func(secret string) *fleet.Node {
@@ -129,6 +131,7 @@ func TestSecretRotatesWithNoFailedCall(t *testing.T) {
 
 // Each case leaves one port unprotected, and none is ever opened.
 func TestOffLoopbackNeedsCredentials(t *testing.T) {
+	t.Parallel()
 	for flag, remedy := range map[string]string{"--listen": "keygen", "--http": "--token-file", "--grpc": "--token-file"} {
 		out := run(t, rlnode("serve", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--grpc", "off", flag, "0.0.0.0:0"))
 		if out.status != 2 {
@@ -153,6 +156,7 @@ func selfSigned(t *testing.T, name string) (certFile, keyFile string) {
 }
 
 func TestTLSAndClientCertificates(t *testing.T) {
+	t.Parallel()
 	cert, key := selfSigned(t, "node")
 	opsCert, opsKey := selfSigned(t, "ops")
 	n, err := newFleet(t, fleet.Config{Args: []string{

@@ -225,13 +225,14 @@ func (m host) Abandon(now ledger.Instant) {
 	m.Asker.Forget(now)
 }
 
-func (m host) Ready() bool {
+func (m host) Answered() bool {
 	if m.earlier != 0 && !m.Asker.Unanswered(m.earlier) {
 		m.earlier = 0
 	}
-	return m.Holder.Ready() && m.earlier == 0
+	return m.earlier == 0
 }
 
+func (m host) Ready() bool     { return m.Holder.Ready() }
 func (m host) Salvaging() bool { return m.Holder.Salvaging() }
 
 func (m host) Digests() membership.Digests {

@@ -83,8 +83,9 @@ func (m *Membership) advance() *roster.Roster {
 	if !m.view.Settled() {
 		// A yes that a copy already contains must be answered before its owner
 		// changes, or it would be turned back and charged again. Being ready for
-		// one more roster shows that every such yes has been.
-		if next.Filled = !m.view.Filled && !m.view.Closed; !next.Filled {
+		// one more roster shows that every such yes has been. After a failure,
+		// getting back to full strength matters more.
+		if next.Filled = !m.view.Filled && !m.view.Closed && m.view.Count(roster.Failed) == 0; !next.Filled {
 			next.Settle()
 		}
 		return next

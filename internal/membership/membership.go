@@ -25,9 +25,11 @@ type Host interface {
 	// Abandon gives up the node's copies, before an Install that evicts it or
 	// takes it to another cluster.
 	Abandon(now ledger.Instant)
-	// Ready reports whether the node has every copy that its roster gives it,
-	// and the answer to every ask that it made under an earlier roster.
+	// Ready reports whether the node has every copy that its roster gives it.
 	Ready() bool
+	// Answered reports whether every ask that the node made under an earlier
+	// roster has had its answer.
+	Answered() bool
 	// Salvaging reports whether the node has saved state still to merge.
 	Salvaging() bool
 	// Digests summarises the limits file and the run-time settings.

@@ -108,6 +108,9 @@ type told struct {
 	owesEveryone, owesOutsiders bool
 }
 
+// answerPatience bounds how long an ask, which may be lost, holds up a hand-over.
+const answerPatience = time.Second
+
 func (m *Membership) currentStatus() status {
 	s := status{
 		Stint: m.Self.Stint, Member: m.member, Healthy: m.member && m.healthy && m.phase != Stopped, Leaving: m.leaving,
@@ -122,7 +125,7 @@ func (m *Membership) currentStatus() status {
 		s.Cluster, s.Number, s.Size = m.view.Cluster, m.view.Number, m.view.Live()
 	}
 	if m.member {
-		s.Ready = m.Host.Ready()
+		s.Ready = m.Host.Ready() && (m.view.Count(roster.Failed) > 0 || m.awake-m.since >= answerPatience || m.Host.Answered())
 		return s
 	}
 	s.SeedsAnswered, s.Awaiting = m.seedsAnswered(), m.awaiting()

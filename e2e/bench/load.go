@@ -154,8 +154,9 @@ func (l *load) finish() (Sample, error) {
 	return s, l.pacing
 }
 
+// closedLoop calls at least once, however late the goroutine starts.
 func (l *load) closedLoop(c *caller) {
-	for untimed := 0; !l.stop.Load(); untimed-- {
+	for untimed, stop := 0, false; !stop; untimed, stop = untimed-1, l.stop.Load() {
 		l.draw(c)
 		if untimed > 0 {
 			c.ask()
@@ -185,7 +186,7 @@ func (l *load) pace(due chan<- time.Duration) error {
 		return err
 	}
 	defer timer.Close()
-	for at := time.Duration(0); !l.stop.Load(); at += time.Second / time.Duration(l.work.Rate) {
+	for at := time.Duration(0); at == 0 || !l.stop.Load(); at += time.Second / time.Duration(l.work.Rate) {
 		if err := timer.sleepUntil(l.began.Add(at)); err != nil {
 			return err
 		}

@@ -79,7 +79,16 @@ func (e *entrant) prepare(ctx context.Context, r row, o options) (err error) {
 		return err
 	}
 	e.result.Tuning = e.plan.Tuning
-	return e.caller.call("Connect", e.plan, nil)
+	return e.connect(ctx, e.plan, o.time/15)
+}
+
+// connect makes the callers and warms them up. A server would close a connection that stayed unused.
+func (e *entrant) connect(ctx context.Context, p Plan, warmUp time.Duration) error {
+	if err := e.caller.call("Connect", p, nil); err != nil {
+		return err
+	}
+	_, err := e.drive(sleeping(ctx, warmUp))
+	return err
 }
 
 // tune tries each tuning and leaves the best in the plan: the one that decides
@@ -87,10 +96,7 @@ func (e *entrant) prepare(ctx context.Context, r row, o options) (err error) {
 func (e *entrant) tune(ctx context.Context, length time.Duration) error {
 	trial, best := e.plan, 0.0
 	for _, trial.Tuning = range e.tunings {
-		if err := e.caller.call("Connect", trial, nil); err != nil {
-			return err
-		}
-		if _, err := e.drive(sleeping(ctx, length/5)); err != nil {
+		if err := e.connect(ctx, trial, length/5); err != nil {
 			return err
 		}
 		s, err := e.drive(sleeping(ctx, length))

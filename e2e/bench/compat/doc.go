@@ -1,0 +1,3 @@
+// Package compat holds only tests. They check rlnode's Gubernator face with
+// Gubernator's own client, and against a real Gubernator.
+package compat

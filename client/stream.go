@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/rlnode/rlnode/internal/asker"
 	"github.com/rlnode/rlnode/internal/ledger"
 	"github.com/rlnode/rlnode/internal/link"
 	"github.com/rlnode/rlnode/internal/roster"
@@ -73,8 +74,10 @@ func (s *stream) Close() {
 
 // Items implements link.Handler.
 func (s *stream) Items(_ link.Origin, _ link.Stamp, items []byte, now ledger.Instant) error {
+	inbox := asker.Inbox{Asker: s.fleet.asker, Now: now}
+	defer inbox.Flush()
 	for in := wire.NewReader(items); in.Len() > 0; {
-		if err := s.fleet.asker.Receive(link.Item(in.Byte()), &in, now); err != nil {
+		if err := inbox.Receive(link.Item(in.Byte()), &in); err != nil {
 			return err
 		}
 	}

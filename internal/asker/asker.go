@@ -43,6 +43,7 @@ type Asker struct {
 	down     bool // no decision can be had: fail at once
 	closed   bool
 	calls    calls
+	held     bool   // asks are queued whose streams have not been woken
 	holds    uint64 // hold IDs used
 	parked   bool   // some leg waits for a route or a roster
 	delayed  []delay
@@ -73,11 +74,21 @@ func New(cfg Config) *Asker {
 	return a
 }
 
+// unlock releases the asker's lock, and sends what was asked under it.
+func (a *Asker) unlock() {
+	held := a.held
+	a.held = false
+	a.mu.Unlock()
+	if held {
+		a.Links.Release()
+	}
+}
+
 // SetView routes by v from now on. continues says that v is a later roster of
 // the same cluster, so that asks in flight may still be answered.
 func (a *Asker) SetView(v *roster.View, continues bool, now ledger.Instant) {
 	a.mu.Lock()
-	defer a.mu.Unlock()
+	defer a.unlock()
 	old := a.view
 	a.view = &view{View: v, peers: a.Links.Members(v.Roster)}
 	// A member that left in good order passed on everything it was sent.
@@ -107,7 +118,7 @@ func (a *Asker) SetView(v *roster.View, continues bool, now ledger.Instant) {
 // sending has been dropped.
 func (a *Asker) Forget(now ledger.Instant) {
 	a.mu.Lock()
-	defer a.mu.Unlock()
+	defer a.unlock()
 	a.view = nil
 	a.resend(now, func(*Leg) bool { return true })
 }
@@ -116,7 +127,7 @@ func (a *Asker) Forget(now ledger.Instant) {
 // through it are sent again, which may charge them twice.
 func (a *Asker) Rerouted(id roster.ID, lost bool, now ledger.Instant) {
 	a.mu.Lock()
-	defer a.mu.Unlock()
+	defer a.unlock()
 	if lost || a.parked {
 		a.resend(now, func(l *Leg) bool { return lost && l.passes(id) })
 	}
@@ -126,7 +137,7 @@ func (a *Asker) Rerouted(id roster.ID, lost bool, now ledger.Instant) {
 // process, has failed. Asks that were passing along it are sent again.
 func (a *Asker) Severed(from, to roster.ID, now ledger.Instant) {
 	a.mu.Lock()
-	defer a.mu.Unlock()
+	defer a.unlock()
 	a.resend(now, func(l *Leg) bool { return l.passes(from) && (to == a.self || l.passes(to)) })
 }
 
@@ -134,7 +145,7 @@ func (a *Asker) Severed(from, to roster.ID, now ledger.Instant) {
 // asks fail at once.
 func (a *Asker) SetDown(down bool, now ledger.Instant) {
 	a.mu.Lock()
-	defer a.mu.Unlock()
+	defer a.unlock()
 	if down == a.down || a.closed {
 		return
 	}
@@ -145,7 +156,7 @@ func (a *Asker) SetDown(down bool, now ledger.Instant) {
 // Close ends every job as unavailable, and every later one.
 func (a *Asker) Close(now ledger.Instant) {
 	a.mu.Lock()
-	defer a.mu.Unlock()
+	defer a.unlock()
 	a.down, a.closed = true, true
 	a.resend(now, func(*Leg) bool { return true })
 	for i := range a.delayed {
@@ -167,7 +178,7 @@ func (a *Asker) resend(now ledger.Instant, match func(*Leg) bool) {
 // Tick does what is due.
 func (a *Asker) Tick(now ledger.Instant) {
 	a.mu.Lock()
-	defer a.mu.Unlock()
+	defer a.unlock()
 	a.retryDelayed(now)
 	if now < a.nextScan {
 		a.Alarm(a.nextScan)

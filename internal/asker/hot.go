@@ -8,6 +8,7 @@ import (
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/ledger"
 	"github.com/rlnode/rlnode/internal/link"
+	"github.com/rlnode/rlnode/internal/stripe"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 )
 
 // hotTable holds the keys that are answered without asking. Reading slots and
-// spending from a lease take no lock; everything else takes the asker's.
+// spending from a stripe take no lock; everything else takes the asker's.
 type hotTable struct {
 	slots [hotSlots]atomic.Pointer[hotKey]
 	heat  [hotSlots]heat
@@ -47,9 +48,11 @@ type hotKey struct {
 	refusal atomic.Pointer[refusal]
 
 	tier     string
-	calls    int64 // since the last scan
-	earlier  int64 // in the scan before
-	spent    int64 // units since the last lease was asked for
+	calls    int64   // since the last scan
+	earlier  int64   // in the scan before
+	spent    int64   // units since the last lease was asked for
+	allowed  int64   // by Quick, outside the stripes and not yet reported
+	want     float64 // the last lease asked for
 	lastAsk  ledger.Instant
 	asking   bool
 	recalled bool // while asking: the lease is to be settled on arrival
@@ -57,8 +60,8 @@ type hotKey struct {
 	notUntil ledger.Instant // after a lease was refused
 	forgotAt ledger.Instant // answers to earlier asks are not remembered
 
-	_       [64]byte // keeps the counter off the line that every call reads
-	refused atomic.Int64
+	_       [64]byte
+	stripes [stripe.Count]purse
 }
 
 // refusal is an owner's no, repeated for requests of the same cost.
@@ -80,28 +83,39 @@ func (t *hotTable) find(hash uint64, op *ledger.Op) *hotKey {
 	return h
 }
 
-// Quick answers a lone check from a lease or a remembered refusal, without a
-// lock, and reports whether it could. Such answers reach Config.Count later.
+// Quick answers a lone check from a lease or a remembered refusal, and
+// reports whether it could. Such answers reach Config.Count later.
 func (a *Asker) Quick(hash uint64, op *ledger.Op, now ledger.Instant, res *ledger.Result) bool {
 	h := a.hot.find(hash, op)
 	if h == nil {
 		return false
 	}
-	if l := h.lease.Load(); l != nil {
-		if ok, low := l.spend(op.Cost, 1, now, res); ok {
-			if low {
-				a.mu.Lock()
-				a.askLease(h, now)
-				a.mu.Unlock()
-			}
+	s := &h.stripes[stripe.Mine()]
+	if l := h.lease.Load(); l != nil && now < l.until {
+		if left, ok := s.spend(op.Cost); ok {
+			l.grant(op.Cost, left, now, res)
+			return true
+		}
+		if a.drawAlone(h, op.Cost, s, now, res) {
 			return true
 		}
 	}
 	if h.repeatRefusal(op, now, res) {
-		h.refused.Add(1)
+		s.refused.Add(1)
 		return true
 	}
 	return false
+}
+
+func (a *Asker) drawAlone(h *hotKey, cost int64, s *purse, now ledger.Instant, res *ledger.Result) bool {
+	a.mu.Lock()
+	defer a.unlock()
+	l := a.draw(h, cost, s, now, res)
+	if l != nil {
+		h.allowed++
+		a.unpin(l, 0, now)
+	}
+	return l != nil
 }
 
 func (h *hotKey) repeatRefusal(op *ledger.Op, now ledger.Instant, res *ledger.Result) bool {
@@ -130,15 +144,9 @@ func (a *Asker) answerHere(l *Leg, now ledger.Instant) bool {
 	}
 	h.calls++
 	l.Out.Fault, l.Degraded = 0, false
-	if held := h.lease.Load(); held != nil {
-		if ok, low := held.spend(l.Op.Cost, 0, now, &l.Out.Result); ok {
-			held.pins++
-			l.state, l.lease = done, held
-			if low {
-				a.askLease(h, now)
-			}
-			return true
-		}
+	if l.lease = a.draw(h, l.Op.Cost, nil, now, &l.Out.Result); l.lease != nil {
+		l.state = done
+		return true
 	}
 	if !l.job.Wait && h.repeatRefusal(&l.Op, now, &l.Out.Result) {
 		l.state, l.Asked = done, 0
@@ -179,11 +187,14 @@ func (a *Asker) learn(l *Leg, now ledger.Instant) {
 	switch {
 	case h == nil:
 	case out.Status == ledger.Granted:
-		if held := h.lease.Load(); held != nil {
+		held := h.lease.Load()
+		if held != nil {
 			held.outside.Store(out.Remaining)
-			out.Remaining += held.left()
+			out.Remaining += held.pool.Load()
 		}
-		a.askLease(h, now)
+		if held == nil || now >= held.until || held.pool.Load() < l.Op.Cost {
+			a.askLease(h, now)
+		}
 	case out.Status != ledger.Refused || l.Op.Force || l.Op.Wait || l.Op.Class != "" || l.Op.Priority != 0 || isPermit(l):
 	case out.Reason == bucket.OverLimit || out.Reason == bucket.Paused:
 		until := l.Asked.Add(min(out.Retry, rememberFor))
@@ -232,14 +243,14 @@ func (a *Asker) tendLeases(now ledger.Instant) {
 
 // report passes on the counts of what Quick has answered.
 func (a *Asker) report(h *hotKey) {
-	var allowed int64
-	if held := h.lease.Load(); held != nil {
-		allowed = held.takeCalls()
+	allowed, refused := h.allowed, int64(0)
+	for i := range h.stripes {
+		if s := &h.stripes[i]; s.state.Load() > maxLease || s.refused.Load() > 0 {
+			allowed += int64(s.state.And(maxLease) >> leftBits)
+			refused += s.refused.Swap(0)
+		}
 	}
-	a.count(h, allowed, h.refused.Swap(0))
-}
-
-func (a *Asker) count(h *hotKey, allowed, refused int64) {
+	h.allowed = 0
 	h.calls += allowed + refused
 	if a.Count != nil && allowed+refused > 0 {
 		a.Count(h.spec, h.key, allowed, refused)
@@ -258,7 +269,7 @@ func (a *Asker) Report() {
 // StopLeasing settles every lease and takes no more.
 func (a *Asker) StopLeasing(now ledger.Instant) {
 	a.mu.Lock()
-	defer a.mu.Unlock()
+	defer a.unlock()
 	a.hot.off = true
 	a.tendLeases(now)
 }

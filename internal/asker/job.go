@@ -34,7 +34,7 @@ type Job struct {
 // Start begins jobs, in order.
 func (a *Asker) Start(now ledger.Instant, jobs ...*Job) {
 	a.mu.Lock()
-	defer a.mu.Unlock()
+	defer a.unlock()
 	for _, j := range jobs {
 		a.start(j, now)
 	}
@@ -56,7 +56,7 @@ func (a *Asker) start(j *Job, now ledger.Instant) {
 // been called already.
 func (a *Asker) Cancel(j *Job, now ledger.Instant) bool {
 	a.mu.Lock()
-	defer a.mu.Unlock()
+	defer a.unlock()
 	if !j.running {
 		return false
 	}
@@ -228,7 +228,8 @@ func (a *Asker) conclude(j *Job, now ledger.Instant) {
 func (a *Asker) keep(l *Leg, now ledger.Instant) {
 	switch {
 	case l.lease != nil:
-		a.unpin(l, 0, now)
+		a.unpin(l.lease, 0, now)
+		l.lease = nil
 	case isPermit(l):
 	case l.Op.Kind == ledger.Claim:
 		a.endHold(l, l.Op.Cost, now)
@@ -241,7 +242,8 @@ func (a *Asker) undo(l *Leg, now ledger.Instant) {
 	a.calls.remove(l)
 	switch {
 	case l.lease != nil:
-		a.unpin(l, l.Op.Cost, now)
+		a.unpin(l.lease, l.Op.Cost, now)
+		l.lease = nil
 	case l.state == done && l.Out.Fault == 0 && l.Out.Status != ledger.Granted && !l.Degraded:
 	default:
 		a.endHold(l, 0, now)

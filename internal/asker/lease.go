@@ -18,6 +18,11 @@ const (
 	// refusedPause is the wait after a lease was refused.
 	refusedPause = 25 * time.Millisecond
 
+	// A lease of at least stripeFrom is spent through stripes, each of which
+	// takes one part in stripeShare at a time.
+	stripeFrom  = 8192
+	stripeShare = 256
+
 	leftBits = 40
 	maxLease = 1<<leftBits - 1
 	// maxCalls is the room above leftBits. Calls are collected on every scan.
@@ -35,47 +40,68 @@ type lease struct {
 	// For a token bucket, the time to refill one unit; otherwise 0.
 	refill   float64
 	capacity int64
-	// outside is what the bucket had left beside this lease, as last heard.
-	outside atomic.Int64
+	// outside is what the bucket had left beside this lease, as last heard,
+	// and pool what the lease has left beside its stripes. They change under
+	// the asker's lock.
+	outside, pool atomic.Int64
 
 	// Under the asker's lock. A pin is a spend that a group may yet take back;
 	// the settle waits for it.
 	pins   int
 	closed bool
-	unused int64
-
-	_ [64]byte
-	// state is the uncollected calls above the units left.
-	state atomic.Uint64
-	_     [56]byte
 }
 
-func (l *lease) left() int64 { return int64(l.state.Load() & maxLease) }
+// purse is one stripe of a hot key. It lets goroutines on different cores spend from one lease, and count
+// their calls, without sharing a cache line.
+type purse struct {
+	state   atomic.Uint64 // the uncollected calls above the units left
+	refused atomic.Int64
+	_       [48]byte
+}
 
-// spend takes cost from the lease. low says that this took it under half.
-func (l *lease) spend(cost int64, calls uint64, now ledger.Instant, res *ledger.Result) (ok, low bool) {
-	if now >= l.until {
-		return false, false
-	}
+// spend takes cost for one call, and returns what the stripe has left.
+func (s *purse) spend(cost int64) (left int64, ok bool) {
 	for {
-		state := l.state.Load()
-		left := int64(state&maxLease) - cost
-		if left < 0 || state>>leftBits == maxCalls {
-			return false, false
+		state := s.state.Load()
+		if left = int64(state&maxLease) - cost; left < 0 || state>>leftBits == maxCalls {
+			return 0, false
 		}
-		if !l.state.CompareAndSwap(state, state-uint64(cost)+calls<<leftBits) {
-			continue
+		if s.state.CompareAndSwap(state, state-uint64(cost)+1<<leftBits) {
+			return left, true
 		}
-		remaining := min(l.outside.Load()+left, l.capacity-cost)
-		*res = ledger.Result{Status: ledger.Granted, Remaining: remaining, Reset: max(l.resetAt.Sub(now), 0)}
-		if l.refill > 0 {
-			res.Reset = time.Duration(float64(l.capacity-remaining) * l.refill)
-		}
-		return true, left < l.amount/2 && left+cost >= l.amount/2
 	}
 }
 
-func (l *lease) takeCalls() int64 { return int64(l.state.And(maxLease) >> leftBits) }
+// grant describes a spend of cost, after which the caller's stripe has left.
+func (l *lease) grant(cost, left int64, now ledger.Instant, res *ledger.Result) {
+	remaining := min(l.outside.Load()+l.pool.Load()+left, l.capacity-cost)
+	*res = ledger.Result{Status: ledger.Granted, Remaining: remaining, Reset: max(l.resetAt.Sub(now), 0)}
+	if l.refill > 0 {
+		res.Reset = time.Duration(float64(l.capacity-remaining) * l.refill)
+	}
+}
+
+// draw spends cost from the pool of h's lease, and returns that lease, or nil
+// if it cannot. It tops up s, if that is set, and renews a lease that is half spent.
+func (a *Asker) draw(h *hotKey, cost int64, s *purse, now ledger.Instant, res *ledger.Result) *lease {
+	l := h.lease.Load()
+	if l == nil || now >= l.until || l.pool.Load() < cost {
+		return nil
+	}
+	var left int64
+	if s != nil && l.amount >= stripeFrom {
+		share := min(l.amount/stripeShare, l.pool.Load()-cost)
+		l.pool.Add(-share)
+		left = int64(s.state.Add(uint64(share)) & maxLease)
+	}
+	l.pool.Add(-cost)
+	l.grant(cost, left, now, res)
+	l.pins++ // a renewal that is granted at once must not settle it yet
+	if l.pool.Load() < l.amount/2 {
+		a.askLease(h, now)
+	}
+	return l
+}
 
 // askLease asks for h's next lease, sized for twice the recent demand, unless
 // that is under way or pointless.
@@ -87,12 +113,12 @@ func (a *Asker) askLease(h *hotKey, now ledger.Instant) {
 	}
 	demand := h.spent
 	if held := h.lease.Load(); held != nil {
-		demand += held.amount - held.left()
+		demand += held.amount - held.pool.Load()
 	}
 	elapsed := max(now.Sub(h.lastAsk), renewAfter/8)
-	want := min(max(float64(demand)*float64(2*renewAfter)/float64(elapsed), hotAfter), maxLease)
+	h.want = min(max(float64(demand)*float64(2*renewAfter)/float64(elapsed), h.want/2, hotAfter), maxLease)
 	h.asking, h.recalled, h.spent, h.lastAsk = true, false, 0, now
-	op := ledger.Op{Kind: ledger.Lease, Spec: h.spec, Key: h.key, Cost: int64(want), Hold: a.newHold(), For: holdFor}
+	op := ledger.Op{Kind: ledger.Lease, Spec: h.spec, Key: h.key, Cost: int64(h.want), Hold: a.newHold(), For: holdFor}
 	a.startChore(&op, h.hash, h.tier, h, now)
 }
 
@@ -112,7 +138,7 @@ func (a *Asker) leaseAnswered(h *hotKey, l *Leg, now ledger.Instant) {
 	if rule.Algorithm == bucket.Tokens {
 		next.refill = float64(rule.Period) / float64(rule.Amount)
 	}
-	next.state.Store(uint64(out.Held))
+	next.pool.Store(out.Held)
 	next.outside.Store(out.Remaining)
 	h.refusal.Store(nil)
 	next.outside.Add(a.replaceLease(h, next, now))
@@ -124,31 +150,28 @@ func (a *Asker) replaceLease(h *hotKey, next *lease, now ledger.Instant) int64 {
 	if old == nil {
 		return 0
 	}
-	state := old.state.Swap(0)
-	old.closed, old.unused = true, int64(state&maxLease)
-	a.count(h, int64(state>>leftBits), 0)
-	if old.pins == 0 {
+	for i := range h.stripes {
+		state := h.stripes[i].state.Swap(0)
+		old.pool.Add(int64(state & maxLease))
+		h.allowed += int64(state >> leftBits)
+	}
+	a.report(h)
+	if old.closed = true; old.pins == 0 {
 		a.settleLease(old, now)
 	}
-	return old.unused
+	return old.pool.Load()
 }
 
-// unpin makes a leg's spend final, less the units that it gives back.
-func (a *Asker) unpin(l *Leg, back int64, now ledger.Instant) {
-	held := l.lease
-	l.lease = nil
-	held.pins--
-	if !held.closed {
-		held.state.Add(uint64(back))
-		return
-	}
-	if held.unused += back; held.pins == 0 {
-		a.settleLease(held, now)
+// unpin makes a spend from l final, less the units that it gives back.
+func (a *Asker) unpin(l *lease, back int64, now ledger.Instant) {
+	l.pool.Add(back)
+	if l.pins--; l.closed && l.pins == 0 {
+		a.settleLease(l, now)
 	}
 }
 
 func (a *Asker) settleLease(l *lease, now ledger.Instant) {
 	h := l.key
-	op := ledger.Op{Kind: ledger.Settle, Spec: h.spec, Key: h.key, Hold: l.id, Cost: l.amount - l.unused}
+	op := ledger.Op{Kind: ledger.Settle, Spec: h.spec, Key: h.key, Hold: l.id, Cost: l.amount - l.pool.Load()}
 	a.startChore(&op, h.hash, h.tier, nil, now)
 }

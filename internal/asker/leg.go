@@ -115,7 +115,7 @@ func (a *Asker) send(l *Leg, now ledger.Instant) {
 		l.state, a.parked = parked, true
 		return
 	}
-	l.state = sent
+	l.state, a.held = sent, true
 	l.holding = l.holding || l.Op.Kind == ledger.Claim || l.Op.Kind == ledger.Lease || l.Op.Kind == ledger.Take && isPermit(l)
 	if j := l.job; l.Op.Wait {
 		l.Op.Age = now.Sub(j.started)
@@ -124,7 +124,7 @@ func (a *Asker) send(l *Leg, now ledger.Instant) {
 		}
 	}
 	if owner.ID != a.self {
-		if !owner.SendAsk(l.call, &l.Op, l.Tier) {
+		if !owner.HoldAsk(l.call, &l.Op, l.Tier) {
 			a.giveUp(l, link.Unavailable, now) // the stream is choked
 		}
 		return
@@ -152,17 +152,6 @@ func (a *Asker) route(l *Leg) *link.Peer {
 		return owner
 	}
 	return nil
-}
-
-// Answer delivers the outcome of a call.
-func (a *Asker) Answer(call uint64, out *link.Outcome, now ledger.Instant) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if l := a.calls.find(call); l != nil && l.state != parked {
-		l.Out = *out
-		a.settleIn(l, now)
-		a.advance(l.job, now)
-	}
 }
 
 // settleIn moves l on according to l.Out. The caller advances the job.

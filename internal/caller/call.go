@@ -3,6 +3,7 @@ package caller
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"strings"
 
 	"github.com/rlnode/rlnode/bucket"
@@ -14,7 +15,8 @@ import (
 type call struct {
 	job   asker.Job
 	done  chan struct{}
-	legOf []int // by request
+	one   [1]asker.Leg // the usual job's leg, beside it in memory
+	legOf []int        // by request
 }
 
 func (c *Caller) newCall() *call {
@@ -22,6 +24,7 @@ func (c *Caller) newCall() *call {
 		return k
 	}
 	k := &call{done: make(chan struct{}, 1)}
+	k.job.Legs = k.one[:0]
 	k.job.Done = func(*asker.Job) { k.done <- struct{}{} }
 	return k
 }
@@ -76,7 +79,13 @@ next:
 
 // run starts k's job, and returns when it is done or ctx is.
 func (c *Caller) run(ctx context.Context, k *call, now ledger.Instant) error {
-	c.Asker.Start(now, &k.job)
+	// Calls that are slow by nature would only hold the gate shut for others.
+	if j := &k.job; j.Wait || j.Legs[0].Op.Spec.Rule.Durable {
+		c.Asker.Start(now, j)
+	} else {
+		c.enter(j, now)
+		defer c.leave()
+	}
 	cancelled := ctx.Done()
 	if cancelled == nil {
 		<-k.done
@@ -85,10 +94,17 @@ func (c *Caller) run(ctx context.Context, k *call, now ledger.Instant) error {
 	select {
 	case <-k.done:
 	case <-cancelled:
-		if c.Asker.Cancel(&k.job, c.Clock.Now()) {
-			return unanswered(ctx)
+		// A job still at the gate cannot be cancelled, but is about to be started.
+		for !c.Asker.Cancel(&k.job, c.Clock.Now()) {
+			select {
+			case <-k.done:
+				return nil
+			default:
+				c.openNow()
+				runtime.Gosched()
+			}
 		}
-		<-k.done
+		return unanswered(ctx)
 	}
 	return nil
 }

@@ -35,6 +35,10 @@ type Caller struct {
 	closed  atomic.Bool
 	spare   sync.Pool // of *call
 	batches sync.Pool // of *batch
+
+	_    [64]byte // keeps the gate off the line that every call reads
+	gate gate
+	_    [64]byte
 }
 
 var _ bucket.Limiter = (*Caller)(nil)
@@ -58,6 +62,7 @@ func (c *Caller) Quiesce(ctx context.Context) {
 func (c *Caller) Close() {
 	c.Refuse()
 	c.Asker.Close(c.Clock.Now())
+	c.openNow()
 }
 
 // usable says why no call can be made, if none can.
@@ -112,20 +117,18 @@ func (c *Caller) Check(ctx context.Context, reqs ...bucket.Request) (d bucket.De
 // and reports whether it did.
 func (c *Caller) checkHere(hash uint64, op *ledger.Op, now ledger.Instant, d *bucket.Decision) (bool, error) {
 	var res ledger.Result
-	if c.Asker.Quick(hash, op, now, &res) {
+	if local := c.Asker.Local; local != nil && op.Spec.Rule.Algorithm != bucket.Permits && local.Alone(hash, op, now, &res) {
 		describe(op.Spec, &res, d)
-		if d.Shadowed {
-			c.Stats.Limit(op.Spec).Shadowed.Add(1)
-		}
-		return true, nil
+		c.count(op, d)
+		return true, undecided(d)
 	}
-	local := c.Asker.Local
-	if local == nil || op.Spec.Rule.Algorithm == bucket.Permits || !local.Alone(hash, op, now, &res) {
+	if !c.Asker.Quick(hash, op, now, &res) {
 		return false, nil
 	}
-	describe(op.Spec, &res, d)
-	c.count(op, d)
-	return true, undecided(d)
+	if describe(op.Spec, &res, d); d.Shadowed {
+		c.Stats.Limit(op.Spec).Shadowed.Add(1)
+	}
+	return true, nil
 }
 
 // Wait implements bucket.Limiter.

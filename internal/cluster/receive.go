@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/rlnode/rlnode/internal/asker"
 	"github.com/rlnode/rlnode/internal/ledger"
 	"github.com/rlnode/rlnode/internal/link"
 	"github.com/rlnode/rlnode/internal/queue"
@@ -67,6 +68,8 @@ func (m *Machine) act(from link.Origin, items []byte, now ledger.Instant) error 
 	if peer.ID != from.ID {
 		peer = m.Links.Find(from.ID)
 	}
+	inbox := asker.Inbox{Asker: m.Asker, Now: now}
+	defer inbox.Flush()
 	for in.Len() > 0 {
 		var err error
 		switch kind := link.Item(in.Byte()); {
@@ -78,7 +81,7 @@ func (m *Machine) act(from link.Origin, items []byte, now ledger.Instant) error 
 			var t queue.Ticket
 			var out link.Outcome
 			if err = m.Holder.ReceiveCopy(&in, now, &t, &out); t.Call != 0 {
-				m.Asker.Answer(t.Call, &out, now)
+				inbox.Add(t.Call, &out)
 			}
 		case kind == link.Return:
 			err = m.Holder.ReceiveReturn(&in)
@@ -93,7 +96,7 @@ func (m *Machine) act(from link.Origin, items []byte, now ledger.Instant) error 
 		case kind == link.Restored:
 			m.Holder.ReceiveRestored(in.Uint(), now)
 		default:
-			err = m.Asker.Receive(kind, &in, now)
+			err = inbox.Receive(kind, &in)
 		}
 		if err != nil {
 			return err

@@ -19,7 +19,8 @@ type change struct {
 	durable   bool
 	restore   bool // saved state to merge, not a decision
 	outcome   link.Outcome
-	recordsAt int // where the records start in the item being written
+	hold      bool // this node's asker says when it leaves
+	recordsAt int  // where the records start in the item being written
 }
 
 // beginCopy starts the item that carries the owner's next write of p.
@@ -50,7 +51,11 @@ func (c *change) begin(next *link.Peer, onward []byte) (link.Writer, bool) {
 // endCopy sends the item once its records have been appended.
 func endCopy(w *link.Writer, c *change) {
 	binary.LittleEndian.PutUint64(w.B[c.recordsAt-8:], uint64(len(w.B)-c.recordsAt))
-	w.Send()
+	if c.hold {
+		w.Hold()
+	} else {
+		w.Send()
+	}
 }
 
 func (c *change) read(in *wire.Reader, partitions int) (onward, records []byte) {

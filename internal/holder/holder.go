@@ -76,9 +76,10 @@ type partition struct {
 	alone    bool // owned, with no other holder
 	held     bool
 	complete bool // the copy has every yes that was given out
+	listed   bool // in Holder.waiting
 	index    int32
-	buckets  ledger.Partition
 	queues   queue.Queues
+	buckets  ledger.Partition
 
 	view    *view
 	chain   []uint16
@@ -90,8 +91,7 @@ type partition struct {
 	fillAt version // of the snapshot that is arriving
 	filled uint64  // bytes of it so far
 
-	listed bool         // in Holder.waiting
-	due    atomic.Int64 // when its waiters next need a look
+	due atomic.Int64 // when its waiters next need a look
 }
 
 // New returns a Holder that holds nothing.

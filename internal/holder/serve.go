@@ -29,6 +29,7 @@ func (h *Holder) Alone(hash uint64, op *ledger.Op, now ledger.Instant, res *ledg
 
 // Serve decides op as the owner of its key. It reports whether out is the
 // answer, for the caller to deliver; if not, the last holder will answer t.
+// If t is this node's own, the copy is queued with Writer.Hold.
 func (h *Holder) Serve(hash uint64, op *ledger.Op, t queue.Ticket, now ledger.Instant, out *link.Outcome) bool {
 	p := &h.parts[roster.PartitionOf(hash, len(h.parts))]
 	p.mu.Lock()
@@ -38,7 +39,7 @@ func (h *Holder) Serve(hash uint64, op *ledger.Op, t queue.Ticket, now ledger.In
 		return true
 	}
 	h.apply(p, op, t, now, &out.Result)
-	return !out.Changed || h.replicate(p, op, t, now, out)
+	return !out.Changed || h.replicate(p, op, t, t.Asker == h.self, now, out)
 }
 
 // obstacle says why p cannot take a charge now. Finding out first keeps a
@@ -76,11 +77,11 @@ func (h *Holder) recall(p *partition, op *ledger.Op) {
 
 // replicate starts the bucket's new state down the chain. It reports whether
 // there was nobody to wait for.
-func (h *Holder) replicate(p *partition, op *ledger.Op, t queue.Ticket, now ledger.Instant, out *link.Outcome) bool {
+func (h *Holder) replicate(p *partition, op *ledger.Op, t queue.Ticket, hold bool, now ledger.Instant, out *link.Outcome) bool {
 	if h.Journal != nil {
 		h.disk.record(h, p, op, now)
 	}
-	c := change{ticket: t, durable: op.Spec.Rule.Durable, outcome: *out}
+	c := change{ticket: t, durable: op.Spec.Rule.Durable, outcome: *out, hold: hold}
 	if p.alone {
 		if c.durable {
 			h.disk.await(h, &c)

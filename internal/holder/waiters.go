@@ -78,7 +78,7 @@ func (h *Holder) grant(p *partition, now ledger.Instant) {
 		if out.Changed && op.Spec.Rule.Durable && h.obstacle(p, true) == link.NoDisk {
 			out = link.Outcome{Fault: link.NoDisk}
 		}
-		if !out.Changed || h.replicate(p, op, t, now, &out) {
+		if !out.Changed || h.replicate(p, op, t, false, now, &out) {
 			h.Links.Find(t.Asker).SendAnswer(t.Call, &out)
 		}
 	})

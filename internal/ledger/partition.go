@@ -7,11 +7,12 @@ import (
 )
 
 // Partition is the buckets of one partition. The caller serialises its use.
-// The zero Partition is empty, and takes no memory until it has a key.
+// The zero Partition is empty. One that has had a key must not be copied.
 type Partition struct {
-	book  *Book
-	store *store  // nil while empty
 	now   Instant // the latest time given: time never steps back
+	book  *Book
+	store *store // nil while empty, and otherwise room
+	room  store  // in place, which saves every op a cache miss
 }
 
 // Init ties the partition to its book, before any other call.
@@ -69,7 +70,8 @@ func (p *Partition) create(at *place, key string, st *state) {
 
 func (p *Partition) insert(spec *Spec, key string) place {
 	if p.store == nil {
-		p.store = newStore(p.book)
+		p.store, p.room.book = &p.room, p.book
+		p.room.table.Init(p.store)
 	}
 	return p.store.insert(spec, key)
 }
@@ -152,5 +154,5 @@ func (p *Partition) Clear() {
 		s.delete(&at)
 	}
 	s.report(0, 0)
-	p.store = nil
+	p.store, p.room = nil, store{}
 }

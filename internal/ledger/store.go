@@ -31,12 +31,6 @@ type place struct {
 	rule  *rule
 }
 
-func newStore(book *Book) *store {
-	s := &store{book: book}
-	s.table.Init(s)
-	return s
-}
-
 func (s *store) rule(tag uint32) *rule {
 	if tag&hasExtra != 0 {
 		return s.extras[tag&^hasExtra].rule

@@ -13,8 +13,8 @@ import (
 // cannot overflow.
 const MaxFor = 100 * 365 * 24 * time.Hour
 
-// SendAsk queues op for its owner p. It reports false if it could not.
-func (p *Peer) SendAsk(call uint64, op *ledger.Op, tier string) bool {
+// HoldAsk queues op for its owner p, with Writer.Hold. It reports false if it could not.
+func (p *Peer) HoldAsk(call uint64, op *ledger.Op, tier string) bool {
 	w, ok := p.Item(Ask)
 	if !ok {
 		return false
@@ -31,7 +31,7 @@ func (p *Peer) SendAsk(call uint64, op *ledger.Op, tier string) bool {
 		b = wire.Uint(wire.Uint(b, uint64(op.Age)), uint64(op.Patience))
 	}
 	w.B = b
-	w.Send()
+	w.Hold()
 	return true
 }
 

@@ -31,6 +31,8 @@ type Conn struct {
 
 	mu      sync.Mutex
 	closed  bool
+	woken   bool // its sender has been, or is about to be
+	held    bool // it is in the table's list for Release
 	control []byte
 	items   []byte
 }
@@ -39,6 +41,7 @@ type Conn struct {
 func (c *Conn) Take(spare []byte) []byte {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.woken, c.held = false, false
 	if c.queued() == 0 {
 		return nil
 	}
@@ -80,21 +83,19 @@ type Writer struct {
 
 	conn  *Conn
 	start int // of the control message that B ends in, or -1 for a plain item
-	first bool
 }
 
 // begin locks the queue and starts a control message, if control is set.
 func (c *Conn) begin(control bool) (Writer, bool) {
 	c.mu.Lock()
-	n := c.queued()
-	if c.closed || n > maxQueued {
+	if c.closed || c.queued() > maxQueued {
 		c.mu.Unlock()
 		return Writer{}, false
 	}
 	if control {
-		return Writer{B: append(c.control, 0, 0, 0, 0), conn: c, start: len(c.control), first: n == 0}, true
+		return Writer{B: append(c.control, 0, 0, 0, 0), conn: c, start: len(c.control)}, true
 	}
-	return Writer{B: c.items, conn: c, start: -1, first: n == 0}, true
+	return Writer{B: c.items, conn: c, start: -1}, true
 }
 
 // beginRelay starts an envelope; the frame that it carries follows.
@@ -108,6 +109,28 @@ func (c *Conn) beginRelay(from, to roster.ID, admin bool) (Writer, bool) {
 
 // Send queues the message and unlocks the queue.
 func (w *Writer) Send() {
+	c := w.finish()
+	first := !c.woken
+	c.woken = true
+	c.mu.Unlock()
+	if first {
+		c.table.wake(c)
+	}
+}
+
+// Hold is Send for a message that may wait for Table.Release, unless
+// something else leaves on its stream first.
+func (w *Writer) Hold() {
+	c := w.finish()
+	first := !c.woken && !c.held
+	c.held = true
+	c.mu.Unlock()
+	if first {
+		c.table.hold(c)
+	}
+}
+
+func (w *Writer) finish() *Conn {
 	c := w.conn
 	if w.start < 0 {
 		c.items = w.B
@@ -115,10 +138,7 @@ func (w *Writer) Send() {
 		binary.LittleEndian.PutUint32(w.B[w.start:], uint32(len(w.B)-w.start-4))
 		c.control = w.B
 	}
-	c.mu.Unlock()
-	if w.first {
-		c.wake()
-	}
+	return c
 }
 
 // Item starts an item on the peer's route. It reports false if there is no

@@ -30,14 +30,14 @@ type Stamp struct {
 type Table struct {
 	self  roster.ID
 	stamp atomic.Pointer[Stamp]
+	wakes wakeList
 
-	mu    sync.RWMutex
-	peers map[roster.ID]*Peer
+	peers sync.Map // of *Peer, by ID
 }
 
 // NewTable returns the table of the process self.
 func NewTable(self roster.ID) *Table {
-	t := &Table{self: self, peers: map[roster.ID]*Peer{}}
+	t := &Table{self: self}
 	t.stamp.Store(&Stamp{})
 	return t
 }
@@ -51,21 +51,18 @@ func (t *Table) SetStamp(s Stamp) { t.stamp.Store(&s) }
 
 // Find returns the peer with the given ID, or nil. A nil Peer has no route.
 func (t *Table) Find(id roster.ID) *Peer {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return t.peers[id]
+	found, _ := t.peers.Load(id)
+	p, _ := found.(*Peer)
+	return p
 }
 
 // Peer returns the peer with the given ID, adding it if need be.
 func (t *Table) Peer(id roster.ID) *Peer {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	p := t.peers[id]
-	if p == nil {
-		p = &Peer{ID: id}
-		t.peers[id] = p
+	if p := t.Find(id); p != nil {
+		return p
 	}
-	return p
+	p, _ := t.peers.LoadOrStore(id, &Peer{ID: id})
+	return p.(*Peer)
 }
 
 // Members returns the peers of r's members, in r's order.
@@ -78,11 +75,7 @@ func (t *Table) Members(r *roster.Roster) []*Peer {
 }
 
 // Forget removes a peer that has no stream and is in no roster.
-func (t *Table) Forget(id roster.ID) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	delete(t.peers, id)
-}
+func (t *Table) Forget(id roster.ID) { t.peers.Delete(id) }
 
 // Open adds a stream to id, in place of any earlier one. wake is called when
 // the stream has something to Take. The stream carries nothing routed until
@@ -98,11 +91,9 @@ func (t *Table) Close(c *Conn) []roster.ID {
 	c.close()
 	c.Peer.direct.CompareAndSwap(c, nil)
 	var cut []roster.ID
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	for id, p := range t.peers {
-		if p.route.CompareAndSwap(c, nil) {
-			cut = append(cut, id)
+	for _, found := range t.peers.Range {
+		if p := found.(*Peer); p.route.CompareAndSwap(c, nil) {
+			cut = append(cut, p.ID)
 		}
 	}
 	slices.Sort(cut)
@@ -112,10 +103,8 @@ func (t *Table) Close(c *Conn) []roster.ID {
 // Discard drops the items that every stream has queued, so that nothing meant
 // for one cluster leaves under the stamp of another.
 func (t *Table) Discard() {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	for _, p := range t.peers {
-		if c := p.Direct(); c != nil {
+	for _, p := range t.peers.Range {
+		if c := p.(*Peer).Direct(); c != nil {
 			c.discard()
 		}
 	}

@@ -18,7 +18,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 	for _, bug := range []struct{ name, file, right, wrong string }{
 		{
 			"answer before replicating", "../holder/serve.go",
-			"h.replicate(p, op, t, now, out)\n", "h.replicate(p, op, t, now, out) || out.Changed\n",
+			"h.replicate(p, op, t, t.Asker == h.self, now, out)\n", "h.replicate(p, op, t, t.Asker == h.self, now, out) || out.Changed\n",
 		},
 		{
 			"ack for an old roster", "../holder/chain.go",

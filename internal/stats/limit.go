@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/internal/ledger"
+	"github.com/rlnode/rlnode/internal/stripe"
 )
 
 const cacheLine = 64
@@ -18,8 +19,10 @@ type Limit struct {
 	skip atomic.Uint64 // one call in skip+1, a power of two, reaches the top keys
 	_    [cacheLine]byte
 
-	allowed, refused atomic.Int64
-	_                [cacheLine]byte
+	stripes [stripe.Count]struct {
+		allowed, refused atomic.Int64
+		_                [cacheLine - 16]byte
+	}
 
 	Shadowed, Degraded, Unavailable, OutOfMemory, Pauses atomic.Int64
 	Waiting                                              atomic.Int64 // now, not so far
@@ -52,9 +55,9 @@ func (l *Limit) Count(key string, allowed, refused int64) {
 	var n int64
 	switch {
 	case allowed == 1 && refused == 0:
-		n = l.allowed.Add(1)
+		n = l.stripes[stripe.Mine()].allowed.Add(1)
 	case allowed == 0 && refused == 1:
-		n = -l.refused.Add(1)
+		n = -l.stripes[stripe.Mine()].refused.Add(1)
 	default:
 		l.countMany(key, allowed, refused)
 		return
@@ -68,8 +71,8 @@ func (l *Limit) Count(key string, allowed, refused int64) {
 
 func (l *Limit) countMany(key string, allowed, refused int64) {
 	if allowed > 0 || refused > 0 {
-		l.allowed.Add(allowed)
-		l.refused.Add(refused)
+		l.stripes[0].allowed.Add(allowed)
+		l.stripes[0].refused.Add(refused)
 		l.top.add(key, allowed, refused, false)
 	}
 }
@@ -82,8 +85,13 @@ func scramble(x uint64) uint64 {
 }
 
 func (l *Limit) totals() Totals {
+	var allowed, refused int64
+	for i := range l.stripes {
+		allowed += l.stripes[i].allowed.Load()
+		refused += l.stripes[i].refused.Load()
+	}
 	return Totals{
-		Name: l.name, Allowed: l.allowed.Load(), Refused: l.refused.Load(),
+		Name: l.name, Allowed: allowed, Refused: refused,
 		Shadowed: l.Shadowed.Load(), Degraded: l.Degraded.Load(), Unavailable: l.Unavailable.Load(),
 		OutOfMemory: l.OutOfMemory.Load(), Pauses: l.Pauses.Load(),
 		Waiting: l.Waiting.Load(), Waits: l.Waits.Load(), WaitTime: time.Duration(l.WaitNanos.Load()),
@@ -97,8 +105,8 @@ func (l *Limit) absorb(t Totals) {
 }
 
 func (l *Limit) add(t Totals) {
-	l.allowed.Add(t.Allowed)
-	l.refused.Add(t.Refused)
+	l.stripes[0].allowed.Add(t.Allowed)
+	l.stripes[0].refused.Add(t.Refused)
 	l.Shadowed.Add(t.Shadowed)
 	l.Degraded.Add(t.Degraded)
 	l.Unavailable.Add(t.Unavailable)

@@ -59,7 +59,7 @@ func chart(rep *report) string {
 	draw(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="system-ui, sans-serif" font-size="12" fill="#1f2328">`, chartWidth, bottom+32)
 	draw(`<rect width="100%%" height="100%%" fill="#fff"/>`)
 	draw(`<text x="16" y="26" font-size="15" font-weight="600">rlnode's decisions a second, as a multiple of the peer's</text>`)
-	draw(`<text x="16" y="45" fill="#59636e">Logarithmic scale. A black mark is the target, and an orange bar misses it.</text>`)
+	draw(`<text x="16" y="45" fill="#59636e">Logarithmic scale. A black mark is the target: blue meets it, orange misses it, grey has none.</text>`)
 	for power := low; power <= high; power++ {
 		at, colour := x(math.Exp2(power)), "#e3e6ea"
 		if power == 0 {
@@ -70,7 +70,9 @@ func chart(rep *report) string {
 	}
 	for i, b := range all {
 		y, colour := plotTop+barPitch*i, "#2f6fb7"
-		if !b.met {
+		if b.ratio.Target == 0 {
+			colour = "#9aa4af"
+		} else if !b.met {
 			colour = "#e08a1e"
 		}
 		if i == 0 || all[i-1].label != b.label {

@@ -186,7 +186,7 @@ func inputRows() []row {
 		keyed("keys-1m", "1M keys", limitUsual, keySpec{Count: 1_000_000}),
 		keyed("keys-10m", "10M keys", limitUsual, keySpec{Count: 10_000_000}),
 		keyed("keys-long", "Keys of 500 bytes", limitUsual, keySpec{Count: 100_000, Prefix: "tenant/project/", Repeat: 32}),
-		keyed("keys-unicode", "Non-ASCII keys of 60 bytes", limitUsual, keySpec{Count: 100_000, Prefix: "žluťoučký-用户-пользователь", Repeat: 1}),
+		keyed("keys-unicode", "Non-ASCII keys of 65 bytes", limitUsual, keySpec{Count: 100_000, Prefix: "žluťoučký-用户-пользователь", Repeat: 1}),
 	}
 }
 

@@ -34,7 +34,8 @@ func (m *Membership) seedsAnswered() bool { return !m.Seeded || m.sighted.SeedsA
 // has not turned up, and so may have state, or a cluster, of its own.
 func (m *Membership) awaiting() bool {
 	for p := range m.fellows {
-		if !p.gone && !m.fresh(p) {
+		// There will be no evidence against a member that this node never met.
+		if !p.gone && !m.fresh(p) && (p.statusSeq > 0 || m.awake-p.known < savedPatience) {
 			return true
 		}
 	}
@@ -95,7 +96,8 @@ func (m *Membership) mayFound() bool {
 		s := &p.status
 		switch {
 		case !m.fresh(p):
-			if p.statusSeq == 0 && !p.refused && (p.route != nil || m.awake-p.lastOK < meetPatience) {
+			// A member that has fallen silent may have the only copy of some keys.
+			if !p.refused && !p.gone && !s.Leaving && (s.Member || p.route != nil || m.awake-p.lastOK < meetPatience) {
 				return false
 			}
 		case s.Member:

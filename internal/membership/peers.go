@@ -38,6 +38,7 @@ type peer struct {
 
 	known  time.Duration // since when
 	heard  time.Duration // on its own stream
+	opened bool          // it has had a stream
 	closed bool          // its stream closed, and not for silence
 	reset  time.Duration
 	deaf   bool // nothing is heard on its own stream
@@ -101,7 +102,7 @@ func (m *Membership) Opened(c *link.Conn, now ledger.Instant) {
 	// What it said of the old stream does not apply to this one.
 	p.status.Cuts = slices.DeleteFunc(p.status.Cuts, func(c cut) bool { return c.ID == m.Self.ID })
 	p.statusBody = p.statusBody[:0]
-	p.deaf, p.good = false, true
+	p.opened, p.deaf, p.good = true, false, true
 	m.setRoute(p, c, now)
 	m.Alarm(now)
 }

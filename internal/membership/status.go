@@ -44,9 +44,10 @@ type status struct {
 
 // cut is a peer that a node cannot use its own stream to.
 type cut struct {
-	ID   roster.ID
-	Deaf bool // the node hears nothing from it
-	Gone bool // the node has evidence that it is dead
+	ID    roster.ID
+	Deaf  bool // the node hears nothing from it
+	Broke bool // it has had a stream, which may have lost something
+	Gone  bool // the node has evidence that it is dead
 }
 
 func (s *status) cut(id roster.ID) (cut, bool) {
@@ -63,7 +64,7 @@ func (s *status) append(b []byte) (_ []byte, urgent int) {
 	b = wire.Flags(wire.Uint(b, s.Stint), s.Member, s.Healthy, s.Leaving, s.SeedsAnswered, s.Awaiting)
 	b = wire.Uint(b, uint64(len(s.Cuts)))
 	for _, c := range s.Cuts {
-		b = wire.Flags(wire.Fixed(b, c.ID), c.Deaf, c.Gone)
+		b = wire.Flags(wire.Fixed(b, c.ID), c.Deaf, c.Gone, c.Broke)
 	}
 	b = wire.Fixed(b, s.Cluster)
 	urgent = len(b)
@@ -80,7 +81,7 @@ func readStatus(in *wire.Reader) status {
 	in.Flags(&s.Member, &s.Healthy, &s.Leaving, &s.SeedsAnswered, &s.Awaiting)
 	for n := in.Count(); n > 0 && in.Err() == nil; n-- {
 		c := cut{ID: in.Fixed()}
-		in.Flags(&c.Deaf, &c.Gone)
+		in.Flags(&c.Deaf, &c.Gone, &c.Broke)
 		s.Cuts = append(s.Cuts, c)
 	}
 	s.Cluster, s.Number, s.Size = in.Fixed(), in.Uint(), in.Below(roster.MaxMembers+1)
@@ -118,7 +119,7 @@ func (m *Membership) currentStatus() status {
 	}
 	for _, p := range m.peers {
 		if !p.good {
-			s.Cuts = append(s.Cuts, cut{ID: p.ID, Deaf: p.deaf, Gone: p.evidence()})
+			s.Cuts = append(s.Cuts, cut{ID: p.ID, Deaf: p.deaf, Broke: p.opened, Gone: p.evidence()})
 		}
 	}
 	if m.view != nil {
@@ -213,8 +214,8 @@ func (m *Membership) noteCuts(p *peer, before *status, now ledger.Instant) {
 		return c.ID == m.Self.ID || other != nil && other.entry != nil && other.route != nil
 	}
 	isNew := func(c cut) bool {
-		_, old := before.cut(c.ID)
-		return !old && inUse(c)
+		old, _ := before.cut(c.ID)
+		return c.Broke && !old.Broke && inUse(c)
 	}
 	if !slices.ContainsFunc(p.status.Cuts, isNew) {
 		return

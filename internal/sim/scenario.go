@@ -148,7 +148,7 @@ func (s *scenario) silenceOne(all []*process) {
 		s.endure("node cut off", victim)
 		s.mend("heal", heal)
 	case 2:
-		heal := s.lag(victim, s.between(2*sec, 3*sec))
+		heal := s.lag(victim, s.between(2500*ms, 3*sec)) // a shorter silence evicts nobody
 		s.endure("node cut off", victim)
 		heal()
 		s.run(3 * sec)

@@ -23,7 +23,8 @@ type lineage struct {
 	settled *roster.View // the newest settled roster that was open
 	// excuse says whether a fault took holder from the members of v. While it is nil, none has.
 	excuse func(holder *process, v *roster.View) bool
-	// saved says that a new cluster will find everything on disk.
+	// saved says that a new cluster will find everything on disk, unless a node
+	// that has never been a member founds it alone.
 	saved bool
 	// lying says that frames are being forged, so that rosters may name anything.
 	lying    bool
@@ -78,7 +79,8 @@ func (w *world) observe(p *process) {
 	w.rosters[stampOf(v)] = encoded
 	// A new cluster cannot count what it never knew of. Nor can a member that
 	// was wrongly forgotten, and carries on from before that.
-	fresh := v.Number == 1 && !w.saved || v.BranchedAt == v.Number && w.settled != nil && w.settled.Number > v.Number
+	blank := !w.saved || p.Saved() == nil && !v.Closed
+	fresh := v.Number == 1 && blank || v.BranchedAt == v.Number && w.settled != nil && w.settled.Number > v.Number
 	if !seen && fresh && w.settled != nil {
 		for partition := range w.partitions {
 			w.allowRestart(partition, w.settled, v)

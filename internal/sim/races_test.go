@@ -105,3 +105,40 @@ func TestAMemberForgottenByMistakeFollowsTheOthers(t *testing.T) {
 		w.conclude(l)
 	})
 }
+
+func TestNoClusterIsFoundedBesideAMemberThatFellSilent(t *testing.T) {
+	story(t, 3, 6, func(w *world) {
+		k := w.newKey("budget", bucket.FixedWindow(10, time.Hour))
+		w.spend(k, 6, 6)
+		holders, others := w.chain(k)
+		w.excuse = only(others[0], holders[0])
+		others[0].powerOff() // no evidence, so the survivor has no quorum
+		w.run(100 * ms)
+		holders[0].kill()
+		w.run(2 * sec)
+		newcomer := w.start(holders[0].host)
+		w.run(sec)
+		heal := w.lag(newcomer, 1500*ms) // gossip still hears the survivor
+		w.run(2 * sec)
+		heal()
+		if v := newcomer.View(); v != nil && v.Cluster != holders[1].View().Cluster {
+			w.fail("%v founded %s", newcomer, spell(v))
+		}
+		w.start(others[0].host)
+		w.await("recovery", 5*sec, w.whole)
+		w.spend(k, 6, 4)
+	})
+}
+
+func TestAnOutsiderDoesNotWaitForEverForAMemberItNeverMet(t *testing.T) {
+	story(t, 3, 4, func(w *world) {
+		all := shuffled(w, w.running())
+		w.excuse = only(all...)
+		all[0].powerOff()
+		outsider := w.start(w.addHost())
+		w.await("learning the roster", 500*ms, func() bool { return outsider.View() != nil })
+		all[1].kill()
+		all[2].kill()
+		w.await("founding", 15*sec, w.whole)
+	})
+}

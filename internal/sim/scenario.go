@@ -22,8 +22,9 @@ func (t timings) note(event string, d time.Duration) { t[event] = max(t[event], 
 // scenario is one seed's story.
 type scenario struct {
 	*world
-	timings timings
-	load    *load
+	timings  timings
+	load     *load
+	mistaken bool // an operator has declared a running node gone
 }
 
 // play runs one seed to its end.
@@ -182,6 +183,7 @@ func (s *scenario) splitInTwo(all []*process) {
 // wholeCluster stops or kills every node, and starts them again from their disks.
 func (s *scenario) wholeCluster() {
 	s.saved = true
+	s.excuse = func(holder *process, v *roster.View) bool { return holder.dead && v.Number == 1 }
 	for range 1 + s.rand.IntN(2) {
 		if s.oneIn(3) && len(s.hosts) < maxNodes { // in the middle of a hand-over
 			s.start(s.addHost())
@@ -280,7 +282,8 @@ func (s *scenario) mischief(all []*process) (heal func()) {
 		return s.sever(p, other, s.oneIn(2))
 	case n == 11:
 		return s.lag(p, s.between(0, 2500*ms))
-	case n == 12 && p != other: // a wrong eviction
+	case n == 12 && p != other && !s.mistaken: // with a second, both sides of a cut could carry on
+		s.mistaken = true
 		s.after(s.between(700*ms, 1500*ms), func() { s.forget(other, p.host) })
 		return s.mute(p, s.oneIn(2))
 	default:

@@ -92,8 +92,8 @@ func TestSeeds(t *testing.T) {
 
 func TestASeedReplaysIdentically(t *testing.T) {
 	place := sharedPlace(seedPartitions)
-	digests := map[uint64]bool{}
-	for seed := uint64(1); seed <= 8; seed++ {
+	digests, seeds := map[uint64]bool{}, max(seedsToRun()/40, 8)
+	for seed := uint64(1); seed <= seeds; seed++ {
 		var trace strings.Builder
 		quiet, traced := play(seed, place, nil), play(seed, place, &trace)
 		if quiet.digest.Sum64() != traced.digest.Sum64() || quiet.count != traced.count {
@@ -101,7 +101,7 @@ func TestASeedReplaysIdentically(t *testing.T) {
 		}
 		digests[quiet.digest.Sum64()] = true
 	}
-	if len(digests) != 8 {
-		t.Errorf("8 seeds made only %d different runs", len(digests))
+	if uint64(len(digests)) != seeds {
+		t.Errorf("%d seeds made only %d different runs", seeds, len(digests))
 	}
 }

@@ -128,7 +128,7 @@ func (w *world) deserved(k *key) (units int64) {
 	book.SetWall(1, time.Unix(epoch, 0))
 	alone.Init(book)
 	for _, c := range k.calls {
-		if c.verdict != admitted && (c.verdict != refused || len(c.keys) > 1 || c.wait) {
+		if c.verdict != admitted && c.verdict != forgotten && (c.verdict != refused || len(c.keys) > 1 || c.wait) {
 			continue
 		}
 		var res ledger.Result

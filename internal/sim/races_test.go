@@ -19,18 +19,22 @@ func (w *world) burst(keys []*key) {
 }
 
 func TestASlowCopyIsChargedOnceAcrossAHandOver(t *testing.T) {
-	story(t, 0, 12, func(w *world) {
+	story(t, 0, 20, func(w *world) {
 		w.replicas = 2 + w.rand.IntN(2)
 		w.form(4, 0)
 		keys, all := w.newKeys(200, "budget", bucket.FixedWindow(2, time.Hour)), w.running()
 		slices.SortFunc(all, func(a, b *process) int { return int(a.id>>32) - int(b.id>>32) })
-		w.after(100*ms, w.cut(all[1].host, all[2].host)) // a stall too short to be noticed
-		w.burst(keys)
 		if w.oneIn(2) {
 			w.start(w.addHost())
 		} else {
 			w.retire(pick(w, all))
 		}
+		// The checks are made under the roster before the change, or its first.
+		for late := w.oneIn(2); late && all[1].View().Settled() && !w.failed(); {
+			w.run(20 * time.Microsecond)
+		}
+		w.after(100*ms, w.cut(all[1].host, all[2].host)) // a stall too short to be noticed
+		w.burst(keys)
 		w.run(sec)
 		w.checkAnswers(0, maxGracefulPause)
 		w.conclude(&load{w: w})
@@ -68,11 +72,14 @@ func TestACopyLostBetweenHoldersIsAskedForAgain(t *testing.T) {
 }
 
 func TestACheckSentManyTimesIsChargedTwiceAtMost(t *testing.T) {
-	story(t, 9, 8, func(w *world) {
+	story(t, 4, 4, func(w *world) {
 		k := w.newKey("budget", bucket.FixedWindow(20, time.Hour))
 		holders, others := w.chain(k)
 		holders[1].freeze()
-		w.after(5*ms, holders[1].kill) // each other node is then tried as a relay to it
+		for i := range time.Duration(5) {
+			w.after((i+1)*50*ms, func() { others[0].do(func() { others[0].drop(others[0].ends[holders[0].id]) }) })
+		}
+		w.after(300*ms, holders[1].thaw)
 		if c := w.check(others[0], k); c.verdict != admitted || c.result.Remaining < 18 {
 			w.fail("%v, leaving %d", c, c.result.Remaining)
 		}

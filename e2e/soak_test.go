@@ -123,7 +123,7 @@ func TestFloodOfFreshKeysStaysNearTheCap(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("reads /proc")
 	}
-	const maxMemory, keyBytes = 128 << 20, 200
+	const maxMemory, keyBytes = 128 << 20, 800
 	_, nodes := startCluster(t, 3, fleet.Config{Args: []string{"--max-memory", "128MiB", "--limits", tempFile(t, "limits.yaml", oncePerDay)}})
 	all := apis(nodes...)
 	wantAll(t, "locking out", checkRange(t.Context(), all[0], "once", "victim", 0, 100), "")
@@ -144,7 +144,7 @@ func TestFloodOfFreshKeysStaysNearTheCap(t *testing.T) {
 		peak, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s+(\d+)`).FindSubmatch(status)[1]))
 		must(t, err)
 		t.Logf("%s peaked at %d MiB, with a cap of %d", n.Name, peak>>10, maxMemory>>20)
-		if peak<<10 < maxMemory/2 || peak<<10 > 2*maxMemory {
+		if peak<<10 < maxMemory/2 || peak<<10 > maxMemory*7/4 {
 			t.Errorf("%s is not near its cap", n.Name)
 		}
 	}

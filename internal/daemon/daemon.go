@@ -135,8 +135,8 @@ func (d *daemon) applied(what string, err error) bool {
 // LimitMemory keeps the whole process near a cap on buckets. Left alone, the
 // garbage collector lets the heap reach twice what is live. GOMEMLIMIT wins.
 func LimitMemory(maxMemory int64) {
-	const overhead = 64 << 20 // buffers, stacks and tables that the cap does not count
+	const overhead = 32 << 20 // buffers, stacks and tables that the cap does not count
 	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(maxMemory + maxMemory/4 + overhead)
+		debug.SetMemoryLimit(maxMemory + maxMemory/8 + overhead)
 	}
 }

@@ -52,7 +52,7 @@ func (c *Caller) Batch(ctx context.Context, reqs []bucket.Request) ([]bucket.Res
 	defer c.batches.Put(b)
 	for i := range reqs {
 		r, l := &results[i], &b.legs[i]
-		*l = asker.Leg{Tier: reqs[i].Tier}
+		l.Op, l.Tier = ledger.Op{}, reqs[i].Tier
 		if l.Hash, r.Err = c.resolve(&reqs[i], ledger.Take, &l.Op); r.Err != nil {
 			continue
 		}
@@ -73,7 +73,7 @@ func (c *Caller) Batch(ctx context.Context, reqs []bucket.Request) ([]bucket.Res
 	c.awaitBatch(ctx, b, results)
 	for at, j := range b.started {
 		if r := &results[b.result[at]]; r.Err == nil {
-			r.Decision, r.Err = c.verdict(j)
+			r.Err = c.verdict(j, &r.Decision)
 		}
 	}
 	return results, nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 
 	"github.com/rlnode/rlnode/bucket"
@@ -36,7 +37,10 @@ func (c *Caller) release(k *call) {
 }
 
 func (k *call) add(op *ledger.Op, hash uint64, tier string) {
-	k.job.Legs = append(k.job.Legs, asker.Leg{Op: *op, Hash: hash, Tier: tier})
+	n := len(k.job.Legs)
+	k.job.Legs = slices.Grow(k.job.Legs, 1)[:n+1]
+	l := &k.job.Legs[n] // the asker resets the rest
+	l.Op, l.Hash, l.Tier = *op, hash, tier
 }
 
 // addAll gives k a leg for each bucket that reqs name. Requests for the same

@@ -88,29 +88,47 @@ func (c *Caller) resolve(req *bucket.Request, kind ledger.Kind, op *ledger.Op) (
 }
 
 // Check implements bucket.Limiter.
+//
+// A caller's stack is cold by the time that its answer comes, so this path
+// keeps its frames small, and passes the Decision by pointer.
 func (c *Caller) Check(ctx context.Context, reqs ...bucket.Request) (d bucket.Decision, err error) {
 	if len(reqs) != 1 || c.Tracer != nil {
-		return c.traced(ctx, "rlnode.Check", reqs, false)
+		err = c.traced(ctx, "rlnode.Check", reqs, false, &d)
+		return d, err
 	}
+	k, now, err := c.begin(ctx, &reqs[0], &d)
+	if k != nil {
+		err = c.finish(ctx, k, now, &d)
+		c.release(k)
+	}
+	return d, err
+}
+
+// begin answers a lone check if it can, and otherwise returns its call.
+func (c *Caller) begin(ctx context.Context, req *bucket.Request, d *bucket.Decision) (*call, ledger.Instant, error) {
 	if err := c.usable(ctx); err != nil {
-		return failed(err), err
+		return nil, 0, fail(d, err)
 	}
 	var op ledger.Op
-	hash, err := c.resolve(&reqs[0], ledger.Take, &op)
+	hash, err := c.resolve(req, ledger.Take, &op)
 	if err != nil {
-		return d, err
+		return nil, 0, err
 	}
 	now := c.Clock.Now()
-	if done, err := c.checkHere(hash, &op, now, &d); done {
-		return d, err
+	if done, err := c.checkHere(hash, &op, now, d); done {
+		return nil, 0, err
 	}
 	k := c.newCall()
-	defer c.release(k)
-	k.add(&op, hash, reqs[0].Tier)
+	k.add(&op, hash, req.Tier)
+	return k, now, nil
+}
+
+// finish runs a check, and overwrites d with its outcome.
+func (c *Caller) finish(ctx context.Context, k *call, now ledger.Instant, d *bucket.Decision) error {
 	if err := c.run(ctx, k, now); err != nil {
-		return failed(err), err
+		return fail(d, err)
 	}
-	return c.verdict(&k.job)
+	return c.verdict(&k.job, d)
 }
 
 // checkHere answers a lone check that needs no other process and no waiting,
@@ -132,24 +150,22 @@ func (c *Caller) checkHere(hash uint64, op *ledger.Op, now ledger.Instant, d *bu
 }
 
 // Wait implements bucket.Limiter.
-func (c *Caller) Wait(ctx context.Context, reqs ...bucket.Request) (bucket.Decision, error) {
-	return c.traced(ctx, "rlnode.Wait", reqs, true)
+func (c *Caller) Wait(ctx context.Context, reqs ...bucket.Request) (d bucket.Decision, err error) {
+	err = c.traced(ctx, "rlnode.Wait", reqs, true, &d)
+	return d, err
 }
 
 // check is Check or Wait, for any number of requests.
-func (c *Caller) check(ctx context.Context, reqs []bucket.Request, wait bool) (bucket.Decision, error) {
+func (c *Caller) check(ctx context.Context, reqs []bucket.Request, wait bool, d *bucket.Decision) error {
 	k := c.newCall()
 	defer c.release(k)
 	if err := c.addAll(ctx, k, reqs, ledger.Take); err != nil {
-		return failed(err), err
+		return fail(d, err)
 	}
 	if wait {
-		return c.wait(ctx, k)
+		return c.wait(ctx, k, d)
 	}
-	if err := c.run(ctx, k, c.Clock.Now()); err != nil {
-		return failed(err), err
-	}
-	return c.verdict(&k.job)
+	return c.finish(ctx, k, c.Clock.Now(), d)
 }
 
 // CheckEach implements bucket.Limiter.
@@ -160,11 +176,8 @@ func (c *Caller) CheckEach(ctx context.Context, reqs []bucket.Request) ([]bucket
 		return nil, err
 	}
 	k.job.Each = true
-	if err := c.run(ctx, k, c.Clock.Now()); err != nil {
-		return nil, err
-	}
-	all, err := c.verdict(&k.job)
-	if err != nil {
+	var all bucket.Decision
+	if err := c.finish(ctx, k, c.Clock.Now(), &all); err != nil {
 		return nil, err
 	}
 	each := make([]bucket.Decision, len(reqs))

@@ -14,10 +14,9 @@ import (
 // describe overwrites d with what res says about a check.
 func describe(spec *ledger.Spec, res *ledger.Result, d *bucket.Decision) {
 	rule := &spec.Rule
-	*d = bucket.Decision{
-		Allowed: res.Status == ledger.Granted, Algorithm: rule.Algorithm, Limit: spec.Name,
-		Capacity: rule.Capacity(), Remaining: res.Remaining, ResetAfter: res.Reset, Amount: rule.Amount, Period: rule.Period,
-	}
+	*d = bucket.Decision{}
+	d.Allowed, d.Remaining, d.ResetAfter = res.Status == ledger.Granted, res.Remaining, res.Reset
+	d.Limit, d.Algorithm, d.Capacity, d.Amount, d.Period = spec.Name, rule.Algorithm, rule.Capacity(), rule.Amount, rule.Period
 	if d.Allowed {
 		return
 	}
@@ -74,17 +73,28 @@ func failed(err error) bucket.Decision {
 	return bucket.Decision{}
 }
 
-// verdict sums up a finished check, and counts it.
-func (c *Caller) verdict(j *asker.Job) (bucket.Decision, error) {
-	d, err := c.summarise(j)
+// fail overwrites d with what goes with err, and returns err.
+func fail(d *bucket.Decision, err error) error {
+	*d = failed(err)
+	return err
+}
+
+// verdict overwrites d with the outcome of a finished check, and counts it.
+func (c *Caller) verdict(j *asker.Job, d *bucket.Decision) (err error) {
+	if l := &j.Legs[0]; len(j.Legs) == 1 {
+		_, err = legDecision(l, d)
+		c.count(&l.Op, d)
+	} else {
+		err = c.summarise(j, d)
+	}
 	if d.Allowed {
 		d.Permit, d.PermitFor = c.permitOf(j)
 	}
-	return d, err
+	return err
 }
 
-// summarise returns the decision of the leg that matters most to the caller.
-func (c *Caller) summarise(j *asker.Job) (worst bucket.Decision, err error) {
+// summarise overwrites worst with the decision of the leg that matters most to the caller.
+func (c *Caller) summarise(j *asker.Job, worst *bucket.Decision) (err error) {
 	passed, found, shadowed, degraded := j.Passed(), false, false, false
 	for i := range j.Legs {
 		l := &j.Legs[i]
@@ -96,12 +106,12 @@ func (c *Caller) summarise(j *asker.Job) (worst bucket.Decision, err error) {
 		}
 		c.count(&l.Op, &d)
 		shadowed, degraded = shadowed || d.Shadowed, degraded || d.Degraded
-		if !found || worse(&d, &worst) {
-			worst, err, found = d, legErr, true
+		if !found || worse(&d, worst) {
+			*worst, err, found = d, legErr, true
 		}
 	}
 	worst.Shadowed, worst.Degraded = passed && shadowed, degraded
-	return worst, err
+	return err
 }
 
 // worse orders the admissions of one check by what remains, and its refusals

@@ -10,13 +10,13 @@ import (
 )
 
 // traced is check inside a span, if there is a tracer. Spans never carry keys.
-func (c *Caller) traced(ctx context.Context, name string, reqs []bucket.Request, wait bool) (bucket.Decision, error) {
+func (c *Caller) traced(ctx context.Context, name string, reqs []bucket.Request, wait bool, d *bucket.Decision) error {
 	if c.Tracer == nil {
-		return c.check(ctx, reqs, wait)
+		return c.check(ctx, reqs, wait, d)
 	}
 	ctx, span := c.Tracer.Start(ctx, name)
 	defer span.End()
-	d, err := c.check(ctx, reqs, wait)
+	err := c.check(ctx, reqs, wait, d)
 	if err != nil {
 		span.SetStatus(codes.Error, err.Error())
 	}
@@ -26,7 +26,7 @@ func (c *Caller) traced(ctx context.Context, name string, reqs []bucket.Request,
 		attribute.String("rlnode.reason", d.Reason.String()),
 		attribute.Int64("rlnode.remaining", d.Remaining),
 	)
-	return d, err
+	return err
 }
 
 func (c *Caller) batchSpan(ctx context.Context, size int) (end func()) {

@@ -10,7 +10,7 @@ import (
 )
 
 // wait queues k's legs until they fit.
-func (c *Caller) wait(ctx context.Context, k *call) (bucket.Decision, error) {
+func (c *Caller) wait(ctx context.Context, k *call, d *bucket.Decision) error {
 	j, start := &k.job, c.Clock.Now()
 	j.Wait = true
 	if deadline, ok := ctx.Deadline(); ok {
@@ -27,19 +27,19 @@ func (c *Caller) wait(ctx context.Context, k *call) (bucket.Decision, error) {
 	}
 	for {
 		if err := c.run(ctx, k, c.Clock.Now()); err != nil {
-			return c.gaveUp(k, err)
+			return c.gaveUp(k, err, d)
 		}
-		d, err := c.verdict(&k.job)
+		err := c.verdict(j, d)
 		if d.Permit == "" || d.PermitFor > shortestHold(j)*3/4 {
-			return d, err
+			return err
 		}
 		// The permit was granted at some moment of a long wait. Renewing it
 		// gives an end that the caller can rely on.
 		if d.PermitFor, err = c.renewGranted(ctx, k); err == nil {
-			return d, nil
+			return nil
 		}
 		if !errors.Is(err, bucket.ErrPermitLost) {
-			return failed(err), err
+			return fail(d, err)
 		}
 		for i := range j.Legs {
 			j.Legs[i].Op.Kind = ledger.Take
@@ -49,17 +49,17 @@ func (c *Caller) wait(ctx context.Context, k *call) (bucket.Decision, error) {
 
 // gaveUp answers a waiter whose context ended. If it was in a queue when its
 // deadline passed, that is a refusal and not an outage.
-func (c *Caller) gaveUp(k *call, err error) (d bucket.Decision, _ error) {
+func (c *Caller) gaveUp(k *call, err error, d *bucket.Decision) error {
 	if !errors.Is(err, context.DeadlineExceeded) {
-		return d, err
+		return fail(d, err)
 	}
 	for i := range k.job.Legs {
 		if l := &k.job.Legs[i]; l.Out.Fault == 0 && l.Out.Status == ledger.Queued {
-			describe(l.Op.Spec, &l.Out.Result, &d)
+			describe(l.Op.Spec, &l.Out.Result, d)
 			d.RetryAfter = max(d.RetryAfter-c.Clock.Now().Sub(l.Asked), time.Millisecond)
-			c.count(&l.Op, &d)
-			return d, nil
+			c.count(&l.Op, d)
+			return nil
 		}
 	}
-	return failed(err), err
+	return fail(d, err)
 }

@@ -40,6 +40,10 @@ func must[T any](v T, err error) T {
 }
 
 func start(t *testing.T, name string, advertise bool, join ...string) standalone {
+	return startWith(t, name, advertise, limits, join...)
+}
+
+func startWith(t *testing.T, name string, advertise bool, limits string, join ...string) standalone {
 	quiet := slog.New(slog.DiscardHandler)
 	s := standalone{server: must(server.Listen(server.Config{
 		GRPC: "127.0.0.1:0", Tokens: []string{clientToken}, AdminTokens: []string{adminToken}, Logger: quiet,
@@ -143,7 +147,16 @@ func TestEveryCallWorksDirectlyAndThroughOneNode(t *testing.T) {
 
 func TestAClientFollowsARollingRestartExactly(t *testing.T) {
 	nodes := cluster(t, true)
-	c := dial(t, clientToken, nodes[0].server.GRPCAddr())
+	exactDuring(t, dial(t, clientToken, nodes[0].server.GRPCAddr()), func() {
+		for i, n := range nodes {
+			n.stop()
+			nodes[i] = start(t, n.Name(), true, nodes[(i+1)%3].Addr())
+		}
+	})
+}
+
+// exactDuring loads c while change runs, and wants no error and one charge for each yes.
+func exactDuring(t *testing.T, c *client.Client, change func()) {
 	var rolled atomic.Bool
 	var load sync.WaitGroup
 	const keys, amount = 500, 1 << 20
@@ -162,10 +175,7 @@ func TestAClientFollowsARollingRestartExactly(t *testing.T) {
 			}
 		})
 	}
-	for i, n := range nodes {
-		n.stop()
-		nodes[i] = start(t, n.Name(), true, nodes[(i+1)%3].Addr())
-	}
+	change()
 	rolled.Store(true)
 	load.Wait()
 	var spent int64

@@ -98,11 +98,17 @@ func (d *dialer) run(ctx context.Context) {
 		}
 		for _, addr := range d.due(targets) {
 			streams.Go(func() {
-				d.dial(ctx, addr)
-				select {
-				case ended <- addr:
-				case <-ctx.Done():
-				}
+				freed := make(chan struct{})
+				free := sync.OnceFunc(func() { close(freed) })
+				defer free()
+				streams.Go(func() {
+					<-freed
+					select {
+					case ended <- addr:
+					case <-ctx.Done():
+					}
+				})
+				d.dial(ctx, addr, free)
 			})
 		}
 		select {
@@ -167,10 +173,10 @@ func (d *dialer) lookUp(ctx context.Context) {
 	}
 }
 
-func (d *dialer) dial(ctx context.Context, addr netip.AddrPort) {
+func (d *dialer) dial(ctx context.Context, addr netip.AddrPort, leaving func()) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	err := transport.DialClient(ctx, addr.String(), transport.Hello{ID: d.fleet.links.Self()}, endpoint{d.fleet, hangUp}, d.options...)
+	err := transport.DialClient(ctx, addr.String(), transport.Hello{ID: d.fleet.links.Self()}, endpoint{d.fleet, hangUp, leaving}, d.options...)
 	if ctx.Err() != nil {
 		return
 	}

@@ -17,6 +17,8 @@ import (
 type endpoint struct {
 	fleet  *fleet
 	hangUp func()
+	// leaving says that the address may soon lead to another node, as behind a load balancer.
+	leaving func()
 }
 
 func (e endpoint) Open(_ context.Context, remote transport.Hello, wake func()) (transport.Link, error) {
@@ -26,7 +28,7 @@ func (e endpoint) Open(_ context.Context, remote transport.Hello, wake func()) (
 	if f.streamTo(remote.ID) != nil {
 		return nil, errors.New("there is a stream to this node already")
 	}
-	s := &stream{Conn: f.links.Open(remote.ID, false, wake), fleet: f, hangUp: e.hangUp}
+	s := &stream{Conn: f.links.Open(remote.ID, false, wake), endpoint: e}
 	f.streams = append(f.streams, s)
 	f.ping(s)
 	return s, nil
@@ -35,8 +37,7 @@ func (e endpoint) Open(_ context.Context, remote transport.Hello, wake func()) (
 // stream is the stream to one node.
 type stream struct {
 	*link.Conn
-	fleet  *fleet
-	hangUp func()
+	endpoint
 
 	// Under the fleet's lock.
 	answered bool
@@ -102,7 +103,9 @@ func (s *stream) Control(from link.Origin, kind link.Control, body []byte, now l
 	case kind == link.Limits:
 		err = f.rules.LoadFile(body)
 	case kind == link.Settings:
-		_, err = f.rules.Merge(body, now, false)
+		if _, err := f.rules.Merge(body, now, false); err != nil { // the node still applies what this client cannot
+			f.log.Warn("cannot take an override or throttle", "error", err)
+		}
 	}
 	return err
 }
@@ -116,6 +119,9 @@ func (s *stream) receivePong(from roster.ID, body []byte, now ledger.Instant) er
 	if from == s.Peer.ID {
 		steady := s.good() && s.pong == pong
 		s.answered, s.missed, s.pong = true, 0, pong
+		if pong.Leaving {
+			s.leaving()
+		}
 		if f.sourced = f.sourced || pong.Sourced; steady {
 			return nil
 		}

@@ -211,6 +211,26 @@ func TestALeasedKeyStaysTruthful(t *testing.T) {
 	})
 }
 
+// Each copy carries all of a key's permits, so these far outgrow a stream's queue.
+func TestThousandsOfPermitsOnOneKey(t *testing.T) {
+	onCluster(t, 2, node.Config{}, func(t *testing.T, _ *nodetest.Network, nodes []*node.Node) {
+		reqs, admitted := slices.Repeat([]bucket.Request{with(bucket.Concurrency(1900, time.Hour))}, 1000), 0
+		for _, n := range nodes {
+			for _, r := range must(n.Batch(t.Context(), reqs)) {
+				if r.Err != nil {
+					t.Fatal(r.Err)
+				}
+				if r.Allowed {
+					admitted++
+				}
+			}
+		}
+		if admitted != 1900 {
+			t.Errorf("admitted %d, want 1,900", admitted)
+		}
+	})
+}
+
 func TestOverridesReachLaterJoiners(t *testing.T) {
 	cfg := node.Config{Limits: []byte("limits: {api: {fixed_window: 10/h}}")}
 	onCluster(t, 2, cfg, func(t *testing.T, network *nodetest.Network, nodes []*node.Node) {

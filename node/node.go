@@ -104,7 +104,7 @@ func (n *Node) assemble(bed testbed.Bed) (err error) {
 		},
 		Seeded: len(cfg.Join) > 0, Partitions: ring.Partitions, Place: cluster.RingPlace(ring.Partitions),
 		Book: n.book, Policy: rules, FailoverWait: cfg.FailoverWait, Seed: rand.Uint64(), Log: n.log,
-		Alarm: n.clock.Alarm, Want: n.network.Want, Reset: n.network.Reset,
+		Now: n.clock.Now, Alarm: n.clock.Alarm, Want: n.network.Want, Reset: n.network.Reset,
 		Message: n.receiveMessage, Count: caller.CountBulk(counts),
 	}
 	if cfg.DataDir != "" {

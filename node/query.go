@@ -1,15 +1,14 @@
 package node
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
 	"sync"
 	"time"
 
 	"github.com/rlnode/rlnode/internal/link"
 	"github.com/rlnode/rlnode/internal/roster"
 	"github.com/rlnode/rlnode/internal/stats"
+	"github.com/rlnode/rlnode/internal/wire"
 )
 
 // queryPatience is how long a member may take to answer before it is left out.
@@ -62,14 +61,14 @@ func (q *queries) deliver(r reply) {
 	}
 }
 
-// encode uses gob, which keeps keys that are not UTF-8 intact, and tolerates
-// fields that another version lacks.
-func encode(v any) []byte {
-	var b bytes.Buffer
-	if err := gob.NewEncoder(&b).Encode(v); err != nil {
-		panic(err) // query and reply are always encodable
+func (q query) encode() []byte { return wire.Flags(wire.Bytes(wire.Uint(nil, q.ID), q.Top), q.Totals) }
+
+func (r reply) encode() []byte {
+	b := wire.Uint(stats.AppendKeys(wire.Uint(nil, r.ID), r.Top), uint64(len(r.Totals)))
+	for i := range r.Totals {
+		b = r.Totals[i].Append(b)
 	}
-	return b.Bytes()
+	return b
 }
 
 // askMembers returns this node's reply to q, and those of the members in reach.
@@ -78,7 +77,7 @@ func (n *Node) askMembers(ctx context.Context, q query) ([]reply, error) {
 	var replies chan reply
 	q.ID, replies = n.queries.open(len(members))
 	defer n.queries.close(q.ID)
-	all, expected, body := []reply{n.answer(q)}, 1, encode(q)
+	all, expected, body := []reply{n.answer(q)}, 1, q.encode()
 	for _, e := range members {
 		if p := n.machine.Links.Find(e.ID); e.ID != n.self.ID && p.Route() != nil {
 			p.Send(link.Query, body)
@@ -113,16 +112,21 @@ func (n *Node) answer(q query) reply {
 }
 
 func (n *Node) receiveMessage(from roster.ID, kind link.Control, body []byte) {
-	if kind == link.Report {
+	switch in := wire.NewReader(body); kind {
+	case link.Report:
 		_ = n.calls.Stats.Import(from, body, n.clock.Now()) // a malformed report spoils only its own counts
-		return
-	}
-	var q query
-	var r reply
-	switch in := gob.NewDecoder(bytes.NewReader(body)); {
-	case kind == link.Query && in.Decode(&q) == nil:
-		n.machine.Links.Find(from).Send(link.Reply, encode(n.answer(q)))
-	case kind == link.Reply && in.Decode(&r) == nil:
-		n.queries.deliver(r)
+	case link.Query:
+		q := query{ID: in.Uint(), Top: in.Text()}
+		if in.Flags(&q.Totals); in.Err() == nil {
+			n.machine.Links.Find(from).Send(link.Reply, n.answer(q).encode())
+		}
+	default:
+		r := reply{ID: in.Uint(), Top: stats.ReadKeys(&in)}
+		for count := in.Count(); count > 0 && in.Err() == nil; count-- {
+			r.Totals = append(r.Totals, stats.ReadTotals(&in))
+		}
+		if in.Err() == nil {
+			n.queries.deliver(r)
+		}
 	}
 }

@@ -28,6 +28,9 @@ type Config struct {
 	Rand         *rand.Rand
 	// Alarm asks for a call of Tick at the given instant, or sooner.
 	Alarm func(at ledger.Instant)
+	// Now, if set, refreshes an instant that was read before waiting for a lock.
+	// A charge that is dated too early would refill too soon.
+	Now func() ledger.Instant
 	// Count reports the answers that Quick gave, in bulk. It may be nil.
 	Count func(spec *ledger.Spec, key string, allowed, refused int64)
 }
@@ -82,6 +85,13 @@ func (a *Asker) unlock() {
 	if held {
 		a.Links.Release()
 	}
+}
+
+func (a *Asker) refresh(now ledger.Instant) ledger.Instant {
+	if a.Now == nil {
+		return now
+	}
+	return a.Now()
 }
 
 // SetView routes by v from now on. continues says that v is a later roster of

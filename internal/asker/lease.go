@@ -173,5 +173,5 @@ func (a *Asker) unpin(l *lease, back int64, now ledger.Instant) {
 func (a *Asker) settleLease(l *lease, now ledger.Instant) {
 	h := l.key
 	op := ledger.Op{Kind: ledger.Settle, Spec: h.spec, Key: h.key, Hold: l.id, Cost: l.amount - l.pool.Load()}
-	a.startChore(&op, h.hash, h.tier, nil, now)
+	a.startChore(&op, h.hash, h.tier, nil, a.refresh(now))
 }

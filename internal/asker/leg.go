@@ -129,7 +129,7 @@ func (a *Asker) send(l *Leg, now ledger.Instant) {
 		}
 		return
 	}
-	if a.Local.Serve(l.Hash, &l.Op, queue.Ticket{Asker: a.self, Call: l.call}, now, &l.Out) {
+	if a.Local.Serve(l.Hash, &l.Op, queue.Ticket{Asker: a.self, Call: l.call}, max(now, l.job.started), &l.Out) {
 		a.settleIn(l, now)
 	}
 }

@@ -80,6 +80,9 @@ func (m *Machine) receivePing(from link.Origin, body []byte, now ledger.Instant)
 	if err != nil {
 		return err
 	}
+	if from.Via.Peer == c.Peer && from.Via != c.Direct() {
+		return errors.New("a later stream took this one's place")
+	}
 	if ping.Use {
 		c.SetRoute(from.Via)
 	}
@@ -154,7 +157,7 @@ func (m *Machine) tendClients(now ledger.Instant) {
 
 // vet holds a client's ask to what a client may do. The limits file binds it,
 // whatever rule it sent.
-func (m *Machine) vet(from link.Origin, op *ledger.Op, tier string) link.Fault {
+func (m *Machine) vet(from link.Origin, call uint64, op *ledger.Op, tier string) link.Fault {
 	if op.Kind == ledger.Reset && !from.Admin {
 		return link.Forbidden
 	}
@@ -166,5 +169,10 @@ func (m *Machine) vet(from link.Origin, op *ledger.Op, tier string) link.Fault {
 		return link.BadRule
 	}
 	op.Spec = spec
+	if op.Hold == (ledger.HoldID{}) {
+		// The client may not know yet that the limit gives permits, and one ID
+		// for them all would be granted again and again.
+		op.Hold = ledger.HoldID{Holder: from.ID, Seq: call | 1<<63}
+	}
 	return 0
 }

@@ -47,6 +47,8 @@ type Config struct {
 
 	// The rest may be nil.
 
+	// Now is asker.Config.Now.
+	Now func() ledger.Instant
 	// Save is given the roster to keep with the stored buckets, as Saved for
 	// the next start.
 	Save func(r *roster.Roster)
@@ -92,7 +94,7 @@ func New(cfg Config) *Machine {
 	})
 	m.Asker = asker.New(asker.Config{
 		Links: m.Links, Local: m.Holder, Book: cfg.Book, FailoverWait: cfg.FailoverWait,
-		Rand: rand.New(rand.NewPCG(cfg.Seed, 1)), Alarm: cfg.Alarm, Count: cfg.Count,
+		Rand: rand.New(rand.NewPCG(cfg.Seed, 1)), Alarm: cfg.Alarm, Now: cfg.Now, Count: cfg.Count,
 	})
 	m.members = membership.New(membership.Config{
 		Self: cfg.Self, Seeded: cfg.Seeded, Saved: cfg.Saved, Place: cfg.Place, Links: m.Links, Host: host{m},

@@ -117,7 +117,7 @@ func (m *Machine) serve(from link.Origin, peer *link.Peer, in *wire.Reader, now 
 	if op.Spec, err = m.cfg.Book.Spec(spec); err != nil {
 		out.Fault = link.BadRule
 	} else if link.IsClient(from.ID) {
-		out.Fault = m.vet(from, &op, tier)
+		out.Fault = m.vet(from, call, &op, tier)
 	}
 	if out.Fault == 0 && peer.Route() == nil {
 		return nil // charging for an answer that cannot be sent would only waste it
@@ -181,7 +181,7 @@ func (m *Machine) replay(now ledger.Instant) {
 	defer s.mu.Unlock()
 	s.frames = slices.DeleteFunc(s.frames, func(f stashed) bool {
 		if m.readable(f.stamp) {
-			if err := m.act(f.from, f.items, now); err != nil {
+			if err := m.act(f.from, f.items, max(now, f.at)); err != nil {
 				m.cfg.Log.Warn("dropped a frame from a peer", "error", err)
 			}
 		} else if now.Sub(f.at) < stashFor {

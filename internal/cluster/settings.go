@@ -1,17 +1,23 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
+	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/ledger"
 	"github.com/rlnode/rlnode/internal/link"
 	"github.com/rlnode/rlnode/internal/roster"
+	"github.com/rlnode/rlnode/internal/wire"
 )
 
 // repairEvery is how often a node sends all its settings to one peer whose
 // digest differs. A change is broadcast; this only makes up for losses.
 const repairEvery = 500 * time.Millisecond
+
+// maxThrottleBytes is room for the one throttle that a client sends at a time.
+const maxThrottleBytes = bucket.MaxNameBytes + bucket.MaxKeyBytes + 64
 
 // settings spreads overrides, scales and throttles.
 type settings struct {
@@ -35,12 +41,15 @@ func (m *Machine) Publish(delta []byte) {
 
 func (m *Machine) receiveSettings(from link.Origin, body []byte, now ledger.Instant) error {
 	fromClient, before := link.IsClient(from.ID), m.cfg.Policy.SettingsDigest()
+	if fromClient && len(body) > maxThrottleBytes {
+		return fmt.Errorf("a throttle of %d bytes: %w", len(body), wire.ErrMalformed)
+	}
 	changed, err := m.cfg.Policy.Merge(body, now, fromClient)
 	switch {
-	case err != nil && fromClient:
+	case fromClient && (errors.Is(err, wire.ErrMalformed) || errors.Is(err, bucket.ErrForbidden)):
 		return fmt.Errorf("throttle: %w", err)
 	case err != nil:
-		m.cfg.Log.Warn("cannot use a peer's overrides", "error", err)
+		m.cfg.Log.Warn("cannot take an override or throttle", "error", err)
 	case !changed:
 	case fromClient:
 		m.Publish(body)

@@ -24,13 +24,22 @@ type Journal interface {
 // by then its other holders have written what only this disk had.
 const retireAfter = 2 * time.Second
 
+const (
+	// A disk that hangs must not keep the cluster from changing, nor gather
+	// answers without end.
+	checkpointPatience = 5 * time.Second
+	maxAwaiting        = 100_000
+)
+
 // disk is the holder's dealings with its Journal.
 type disk struct {
 	retired []retired // under Holder.mu
 	scratch sync.Pool
 
 	mu         sync.Mutex
-	checkpoint uint64 // the commit that Ready waits for
+	checkpoint uint64         // the commit that Ready waits for
+	giveUpAt   ledger.Instant // on checkpoint
+	gaveUp     bool
 	flushed    uint64
 	awaiting   []awaiting // by ticket
 }
@@ -73,12 +82,26 @@ func (d *disk) tidy(h *Holder, now ledger.Instant) {
 		d.rewrite(h, d.retired[0].partition)
 		d.retired = d.retired[1:]
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	switch {
+	case d.flushed >= d.checkpoint:
+	case d.giveUpAt == 0:
+		d.giveUpAt = now.Add(checkpointPatience)
+	default:
+		d.gaveUp = now >= d.giveUpAt
+	}
 }
 
 // await answers c once what has been journalled so far is on disk.
 func (d *disk) await(h *Holder, c *change) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if len(d.awaiting) >= maxAwaiting {
+		c.outcome = link.Outcome{Fault: link.Unavailable}
+		h.conclude(c)
+		return
+	}
 	d.awaiting = append(d.awaiting, awaiting{h.Journal.Sync(), *c})
 }
 
@@ -93,7 +116,7 @@ func (d *disk) caughtUp(h *Holder) bool {
 	if d.checkpoint == 0 {
 		d.checkpoint = h.Journal.Sync()
 	}
-	return d.flushed >= d.checkpoint
+	return d.flushed >= d.checkpoint || d.gaveUp
 }
 
 // Flushed answers the changes that waited for a commit up to ticket.
@@ -120,7 +143,7 @@ func (h *Holder) Flushed(ticket uint64, err error, now ledger.Instant) {
 func (d *disk) restart() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.checkpoint = 0
+	d.checkpoint, d.giveUpAt, d.gaveUp = 0, 0, false
 }
 
 // Snapshot gives the journal the whole of a partition.

@@ -172,14 +172,27 @@ func (h *Holder) ReceiveFill(from roster.ID, in *wire.Reader, now ledger.Instant
 		p.filled = 0
 		return nil
 	}
-	if err := h.store(p, at, records, false, now-ledger.Instant(age)); err != nil {
-		return err
-	}
+	h.asManyAs(records, func(some []byte) error { return h.store(p, at, some, false, now-ledger.Instant(age)) })
 	p.fillAt, p.filled = at, offset+uint64(len(records))
 	if p.complete = last; last && h.incomplete.Add(-1) == 0 {
 		h.Changed(now)
 	}
 	return nil
+}
+
+// asManyAs gives take the records that it can use. One that it cannot, say for
+// a time zone that this host lacks, counts as a loss: failing the transfer
+// would keep every later roster from settling.
+func (h *Holder) asManyAs(records []byte, take func([]byte) error) {
+	if take(records) == nil {
+		return
+	}
+	h.lost.Add(1)
+	for len(records) > 0 {
+		var one []byte
+		one, records = ledger.Cut(records, 1)
+		_ = take(one)
+	}
 }
 
 // ReceivePulled asks an owner for more, now that it has answered a Pull.

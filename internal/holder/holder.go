@@ -91,7 +91,8 @@ type partition struct {
 	fillAt version // of the snapshot that is arriving
 	filled uint64  // bytes of it so far
 
-	due atomic.Int64 // when its waiters next need a look
+	waiters int          // as counted in Holder.waiting
+	due     atomic.Int64 // when its waiters next need a look
 }
 
 // New returns a Holder that holds nothing.
@@ -156,6 +157,7 @@ func (h *Holder) move(p *partition, v *view, member, gap bool, now ledger.Instan
 	}
 	if p.owned && !owned {
 		p.queues.Drop(func(queue.Ticket) bool { return true }) // askers bring them to the new owner
+		h.schedule(p)
 	}
 	p.view, p.chain, p.owned = v, v.Chain(i), owned
 	p.alone = owned && len(p.chain) == 1

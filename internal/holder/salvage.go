@@ -80,6 +80,7 @@ func (h *Holder) Abandon(now ledger.Instant) {
 		h.salvage.add(i, p.buckets.Snapshot(nil, now), now)
 		h.drop(p, now)
 		p.queues.Drop(func(queue.Ticket) bool { return true })
+		h.schedule(p)
 		p.owner, p.owned, p.alone = 0, false, false
 		p.mu.Unlock()
 	}
@@ -142,9 +143,7 @@ func (h *Holder) ReceiveRestore(from roster.ID, in *wire.Reader, now ledger.Inst
 	var saved ledger.Partition
 	saved.Init(h.Book)
 	defer saved.Clear()
-	if err := saved.Merge(records, now-ledger.Instant(age)); err != nil {
-		return err
-	}
+	h.asManyAs(records, func(some []byte) error { return saved.Merge(some, now-ledger.Instant(age)) })
 	records = saved.Snapshot(nil, now)
 
 	p.mu.Lock()

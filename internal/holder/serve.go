@@ -1,6 +1,7 @@
 package holder
 
 import (
+	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/ledger"
 	"github.com/rlnode/rlnode/internal/link"
 	"github.com/rlnode/rlnode/internal/queue"
@@ -48,7 +49,7 @@ func (h *Holder) obstacle(p *partition, durable bool) link.Fault {
 	if !p.owned || !h.serving.Load() {
 		return link.Again
 	}
-	if !p.alone && p.view.peers[p.chain[1]].Route() == nil {
+	if !p.alone && !p.view.peers[p.chain[1]].Clear() {
 		return link.Again
 	}
 	if durable && !p.view.Members[p.chain[len(p.chain)-1]].Disk {
@@ -58,7 +59,15 @@ func (h *Holder) obstacle(p *partition, durable bool) link.Fault {
 }
 
 func (h *Holder) apply(p *partition, op *ledger.Op, t queue.Ticket, now ledger.Instant, res *ledger.Result) {
-	p.queues.Apply(&p.buckets, op, t, now, res)
+	if op.Wait && h.waiting.count.Load() >= maxWaiters {
+		alone := *op
+		alone.Wait = false
+		if p.queues.Apply(&p.buckets, &alone, t, now, res); res.Reason == bucket.OverLimit {
+			res.Reason = bucket.QueueFull
+		}
+	} else {
+		p.queues.Apply(&p.buckets, op, t, now, res)
+	}
 	if res.Recall {
 		h.recall(p, op)
 	}

@@ -3,6 +3,7 @@ package holder
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rlnode/rlnode/internal/ledger"
@@ -15,8 +16,13 @@ import (
 // partition cannot replicate.
 const blockedRecheck = 10 * time.Millisecond
 
+// maxWaiters bounds the waiters on all of a node's keys together.
+const maxWaiters = 500_000
+
 // waiting lists the partitions that have waiters.
 type waiting struct {
+	count atomic.Int64 // of waiters
+
 	mu    sync.Mutex
 	parts []*partition
 	spare []*partition // Tick's copy of parts
@@ -30,6 +36,8 @@ func (w *waiting) list(into []*partition) []*partition {
 
 // schedule arranges the next look at p's waiters. The caller holds p.mu.
 func (h *Holder) schedule(p *partition) {
+	h.waiting.count.Add(int64(p.queues.Len() - p.waiters))
+	p.waiters = p.queues.Len()
 	next := p.queues.Next()
 	if wanted := next != 0 || p.queues.Len() > 0; wanted != p.listed {
 		p.listed = wanted

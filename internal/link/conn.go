@@ -3,15 +3,21 @@ package link
 import (
 	"encoding/binary"
 	"sync"
+	"sync/atomic"
 
 	"github.com/rlnode/rlnode/internal/roster"
 	"github.com/rlnode/rlnode/internal/wire"
 )
 
 const (
-	// maxQueued bounds what a stalled stream may hold. Past it messages are
-	// dropped, which their senders treat like any other loss.
-	maxQueued = 4 << 20
+	// maxQueued bounds the items that a stalled stream may hold, and apart from
+	// them its control messages. Past it messages are dropped, which their
+	// senders treat like any other loss.
+	maxQueued = 16 << 20
+	// An owner stops deciding well before that, so that no yes is lost.
+	congestedAt = maxQueued / 2
+	// A queue this long is worth a frame, whatever else is on its way.
+	wakeAt = 64 << 10
 	// maxIdleBuffer is the most memory that an emptied queue keeps.
 	maxIdleBuffer = 1 << 20
 )
@@ -29,6 +35,8 @@ type Conn struct {
 	admin bool
 	wake  func()
 
+	congested atomic.Bool
+
 	mu      sync.Mutex
 	closed  bool
 	woken   bool // its sender has been, or is about to be
@@ -42,6 +50,9 @@ func (c *Conn) Take(spare []byte) []byte {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.woken, c.held = false, false
+	if c.queued() >= wakeAt {
+		c.congested.Store(false)
+	}
 	if c.queued() == 0 {
 		return nil
 	}
@@ -74,6 +85,7 @@ func (c *Conn) discard() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.control, c.items = nil, nil
+	c.congested.Store(false)
 }
 
 // Writer is a message being written straight into a stream's queue, whose
@@ -88,7 +100,7 @@ type Writer struct {
 // begin locks the queue and starts a control message, if control is set.
 func (c *Conn) begin(control bool) (Writer, bool) {
 	c.mu.Lock()
-	if c.closed || c.queued() > maxQueued {
+	if c.closed || control && len(c.control) > maxQueued || !control && len(c.items) > maxQueued {
 		c.mu.Unlock()
 		return Writer{}, false
 	}
@@ -138,7 +150,17 @@ func (w *Writer) finish() *Conn {
 		binary.LittleEndian.PutUint32(w.B[w.start:], uint32(len(w.B)-w.start-4))
 		c.control = w.B
 	}
+	if n := c.queued(); n >= wakeAt {
+		c.congested.Store(n > congestedAt)
+		c.wake()
+	}
 	return c
+}
+
+// Clear reports whether the peer has a route with room to spare.
+func (p *Peer) Clear() bool {
+	c := p.Route()
+	return c != nil && !c.congested.Load()
 }
 
 // Item starts an item on the peer's route. It reports false if there is no

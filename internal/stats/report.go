@@ -1,6 +1,7 @@
 package stats
 
 import (
+	"math"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -29,25 +30,60 @@ func (t *Totals) counters() [9]*int64 {
 	}
 }
 
+// Append appends t's encoding.
+func (t *Totals) Append(b []byte) []byte {
+	b = wire.Uint(wire.Bytes(b, t.Name), uint64(max(t.Waiting, 0)))
+	for _, count := range t.counters() {
+		b = wire.Uint(b, uint64(*count))
+	}
+	return b
+}
+
+// ReadTotals reverses Totals.Append. The caller checks in.Err.
+func ReadTotals(in *wire.Reader) Totals {
+	t := Totals{Name: readText(in, bucket.MaxNameBytes), Waiting: readCount(in)}
+	for _, count := range t.counters() {
+		*count = readCount(in)
+	}
+	return t
+}
+
+// AppendKeys appends the encoding of keys.
+func AppendKeys(b []byte, keys []KeyCount) []byte {
+	b = wire.Uint(b, uint64(len(keys)))
+	for _, k := range keys {
+		b = wire.Uint(wire.Uint(wire.Bytes(b, k.Key), uint64(k.Allowed)), uint64(k.Denied))
+	}
+	return b
+}
+
+// ReadKeys reverses AppendKeys. The caller checks in.Err.
+func ReadKeys(in *wire.Reader) (keys []KeyCount) {
+	for range in.Below(maxKeysRead) {
+		keys = append(keys, KeyCount{Key: readText(in, bucket.MaxKeyBytes), Allowed: readCount(in), Denied: readCount(in)})
+	}
+	return keys
+}
+
+const maxKeysRead = 4096
+
+func readCount(in *wire.Reader) int64 { return int64(in.Uint() & math.MaxInt64) }
+
+func readText(in *wire.Reader, most int) string { return string(in.Next(uint64(in.Below(most + 1)))) }
+
 // Export appends what has been counted since the last Export, and forgets the
 // top keys. It appends nothing if there is nothing to say.
 func (s *Stats) Export(b []byte) []byte {
 	s.tickMu.Lock()
 	defer s.tickMu.Unlock()
 	for _, l := range append([]*Limit{s.other}, s.named()...) {
-		now, before := l.totals(), l.exported
-		if before.Name = now.Name; now == before && now.Waiting == 0 {
-			continue
+		news, before := l.totals(), l.exported
+		l.exported = news
+		for i, count := range news.counters() {
+			*count -= *before.counters()[i]
 		}
-		l.exported = now
-		b = wire.Uint(wire.Bytes(b, l.name), uint64(max(now.Waiting, 0)))
-		for i, count := range now.counters() {
-			b = wire.Uint(b, uint64(*count-*before.counters()[i]))
-		}
-		keys := l.top.list(true)
-		b = wire.Uint(b, uint64(len(keys)))
-		for _, k := range keys {
-			b = wire.Uint(wire.Uint(wire.Bytes(b, k.Key), uint64(k.Allowed)), uint64(k.Denied))
+		if news != (Totals{Name: l.name}) {
+			b = AppendKeys(news.Append(b), l.top.list(true))
 		}
 	}
 	return b
@@ -55,33 +91,24 @@ func (s *Stats) Export(b []byte) []byte {
 
 // Import adds a report that the client from made with Export.
 func (s *Stats) Import(from uint64, report []byte, now ledger.Instant) error {
-	const most = 1 << 53 // keeps sums from overflowing
 	s.tickMu.Lock()
 	defer s.tickMu.Unlock()
 	s.dropGauge(from)
 	g := gauge{waiting: map[*Limit]int64{}, until: now.Add(gaugeFor)}
 	for in := wire.NewReader(report); in.Len() > 0; {
-		name, waiting := in.Text(), int64(in.Uint()%most)
-		var t Totals
-		for _, count := range t.counters() {
-			*count = int64(in.Uint() % most)
+		t, keys := ReadTotals(&in), ReadKeys(&in)
+		if in.Err() != nil {
+			return in.Err()
 		}
-		if in.Err() != nil || len(name) > bucket.MaxNameBytes {
-			return wire.ErrMalformed
-		}
-		l := s.Limit(&ledger.Spec{Name: name, Seed: xxhash.Sum64String(name)})
+		l := s.Limit(&ledger.Spec{Name: t.Name, Seed: xxhash.Sum64String(t.Name)})
 		l.add(t)
-		if waiting > 0 {
-			l.Waiting.Add(waiting)
-			g.waiting[l] += waiting
+		if t.Waiting > 0 {
+			l.Waiting.Add(t.Waiting)
+			g.waiting[l] += t.Waiting
 			s.gauges[from] = g
 		}
-		for range in.Count() {
-			key, allowed, denied := in.Borrow(), int64(in.Uint()%most), int64(in.Uint()%most)
-			if in.Err() != nil || len(key) > bucket.MaxKeyBytes {
-				return wire.ErrMalformed
-			}
-			l.top.add(key, allowed, denied, false)
+		for _, k := range keys {
+			l.top.add(k.Key, k.Allowed, k.Denied, false)
 		}
 	}
 	return nil

@@ -83,12 +83,12 @@ next:
 
 // run starts k's job, and returns when it is done or ctx is.
 func (c *Caller) run(ctx context.Context, k *call, now ledger.Instant) error {
-	// Calls that are slow by nature would only hold the gate shut for others.
-	if j := &k.job; j.Wait || j.Legs[0].Op.Spec.Rule.Durable {
-		c.Asker.Start(now, j)
+	g := c.gateOf(&k.job)
+	if k.job.Wait { // it would only hold the gate shut for others
+		c.Asker.Start(now, &k.job)
 	} else {
-		c.enter(j, now)
-		defer c.leave()
+		g.enter(c, &k.job, now)
+		defer g.leave(c)
 	}
 	cancelled := ctx.Done()
 	if cancelled == nil {
@@ -104,7 +104,7 @@ func (c *Caller) run(ctx context.Context, k *call, now ledger.Instant) error {
 			case <-k.done:
 				return nil
 			default:
-				c.openNow()
+				g.open(c)
 				runtime.Gosched()
 			}
 		}

@@ -35,10 +35,7 @@ type Caller struct {
 	closed  atomic.Bool
 	spare   sync.Pool // of *call
 	batches sync.Pool // of *batch
-
-	_    [64]byte // keeps the gate off the line that every call reads
-	gate gate
-	_    [64]byte
+	gates   [2]gate
 }
 
 var _ bucket.Limiter = (*Caller)(nil)
@@ -62,7 +59,9 @@ func (c *Caller) Quiesce(ctx context.Context) {
 func (c *Caller) Close() {
 	c.Refuse()
 	c.Asker.Close(c.Clock.Now())
-	c.openNow()
+	for i := range c.gates {
+		c.gates[i].open(c)
+	}
 }
 
 // usable says why no call can be made, if none can.

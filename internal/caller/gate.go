@@ -23,53 +23,53 @@ const (
 // as dozens of checks. A call waits only while more are out than are gathered,
 // so a lone call, or a few, go at once.
 type gate struct {
+	_      [64]byte // keeps the gate off the lines that every call reads
 	mu     sync.Mutex
 	out    int // calls let through whose callers have not yet run again
 	jobs   []*asker.Job
-	spare  []*asker.Job
 	first  ledger.Instant // when jobs[0] came
 	latest ledger.Instant
+	spare  []*asker.Job
+}
+
+// gateOf returns the gate for j. Calls that wait for a disk have their own,
+// or they would hold the other shut.
+func (c *Caller) gateOf(j *asker.Job) *gate {
+	if j.Legs[0].Op.Spec.Rule.Durable {
+		return &c.gates[1]
+	}
+	return &c.gates[0]
 }
 
 // enter starts j, now or shortly. Its caller must call leave once it is over.
-func (c *Caller) enter(j *asker.Job, now ledger.Instant) {
-	g := &c.gate
+func (g *gate) enter(c *Caller, j *asker.Job, now ledger.Instant) {
 	g.mu.Lock()
 	if len(g.jobs) == 0 {
 		g.first = now
 	}
 	g.jobs, g.latest = append(g.jobs, j), max(g.latest, now)
 	n := len(g.jobs)
-	if g.out+n < gateFrom || n >= g.out || now.Sub(g.first) >= gateFor {
-		c.open()
-		return
-	}
-	g.mu.Unlock()
-	if n == 1 {
+	open := g.out+n < gateFrom || n >= g.out || now.Sub(g.first) >= gateFor
+	if g.unlock(c, open); !open && n == 1 {
 		c.Clock.Alarm(now.Add(gateBackstop))
 	}
 }
 
-func (c *Caller) leave() {
-	g := &c.gate
+func (g *gate) leave(c *Caller) {
 	g.mu.Lock()
-	if g.out--; g.out == 0 {
-		c.open()
-		return
-	}
-	g.mu.Unlock()
+	g.out--
+	g.unlock(c, g.out == 0)
 }
 
-func (c *Caller) openNow() {
-	c.gate.mu.Lock()
-	c.open()
+func (g *gate) open(c *Caller) {
+	g.mu.Lock()
+	g.unlock(c, true)
 }
 
-// open starts the gathered jobs. It is entered with the gate's lock, and releases it.
-func (c *Caller) open() {
-	g := &c.gate
+// unlock releases the gate's lock and, with open, starts the gathered jobs.
+func (g *gate) unlock(c *Caller, open bool) {
 	jobs, now := g.jobs, g.latest
-	if len(jobs) == 0 {
+	if !open || len(jobs) == 0 {
 		g.mu.Unlock()
 		return
 	}
@@ -84,13 +84,14 @@ func (c *Caller) open() {
 
 // Tick starts the calls that have waited for company in vain.
 func (c *Caller) Tick(now ledger.Instant) {
-	g := &c.gate
-	g.mu.Lock()
-	if due := g.first.Add(gateBackstop); len(g.jobs) > 0 && now < due {
-		g.mu.Unlock()
-		c.Clock.Alarm(due)
-		return
+	for i := range c.gates {
+		g := &c.gates[i]
+		g.mu.Lock()
+		due := g.first.Add(gateBackstop)
+		if len(g.jobs) > 0 && now < due {
+			c.Clock.Alarm(due)
+		}
+		g.latest = max(g.latest, now)
+		g.unlock(c, now >= due)
 	}
-	g.latest = max(g.latest, now)
-	c.open()
 }

@@ -251,6 +251,15 @@ func (a *Asker) Unanswered(mark uint64) bool {
 	})
 }
 
+// Pending reports whether a job that had started by the given instant is still
+// being asked, however often it has been sent again. Waiters in queues do not count.
+func (a *Asker) Pending(by ledger.Instant) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.ContainsFunc(a.calls.slots, func(l *Leg) bool { return l != nil && l.state != queued && l.job.started <= by }) ||
+		slices.ContainsFunc(a.delayed, func(d delay) bool { return d.job.round == d.round && !d.job.Wait && d.job.started <= by })
+}
+
 // Idle reports whether the asker has no job at all.
 func (a *Asker) Idle() bool {
 	a.mu.Lock()

@@ -50,8 +50,8 @@ func (c *Caller) Quiesce(ctx context.Context) {
 	defer cancel()
 	c.Asker.StopLeasing(c.Clock.Now())
 	for range 2 { // an answer may call for a settle
-		mark := c.Asker.Mark()
-		_ = clock.Until(ctx, func() bool { return !c.Asker.Unanswered(mark) })
+		now := c.Clock.Now()
+		_ = clock.Until(ctx, func() bool { return !c.Asker.Pending(now) })
 	}
 }
 

@@ -83,7 +83,7 @@ type call struct {
 	start, end time.Duration
 	verdict    verdict
 	result     ledger.Result // of the first key
-	closing    bool          // its process was closing when it ended
+	closing    bool          // a wait that its process ended by closing
 	job        *asker.Job    // nil if it was answered on the spot
 }
 
@@ -147,7 +147,9 @@ func (c *call) done(j *asker.Job) {
 			v = unavailable
 		}
 	}
-	c.result = j.Legs[0].Out.Result
+	// Only this much is kept, since a job refers to a whole roster's chains.
+	first := &j.Legs[0]
+	c.result, c.job = first.Out.Result, &asker.Job{Legs: []asker.Leg{{Op: first.Op, Out: first.Out, Asked: first.Asked}}}
 	c.finish(v)
 }
 
@@ -156,7 +158,7 @@ func (c *call) finish(v verdict) {
 	if c.verdict != unanswered {
 		w.fail("answered twice: %v", c)
 	}
-	c.end, c.verdict, c.closing = w.now, v, c.by.refusing
+	c.end, c.verdict, c.closing = w.now, v, c.by.refusing && c.wait
 	_, _ = w.digest.Write(encode.Uint([]byte{byte(v)}, uint64(w.now)))
 	if w.trace != nil && (v == unavailable && c.end > c.start || c.keys[0].lifelong() && c.job != nil) {
 		w.log("call %v, %d left", c, c.result.Remaining)

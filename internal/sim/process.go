@@ -180,9 +180,15 @@ func (p *process) poll(limit time.Duration, done func() bool, then func()) {
 	p.after(pollEvery, func() { p.poll(limit-pollEvery, done, then) })
 }
 
-func (p *process) settle(then func()) {
-	mark := p.Asker.Mark()
-	p.poll(failoverWait, func() bool { return !p.Asker.Unanswered(mark) }, then)
+// quiesce is Caller.Quiesce.
+func (p *process) quiesce(then func()) {
+	p.Asker.StopLeasing(p.now())
+	deadline := p.w.now + failoverWait
+	pass := func(then func()) {
+		now := p.now()
+		p.poll(deadline-p.w.now, func() bool { return !p.Asker.Pending(now) }, then)
+	}
+	pass(func() { pass(then) })
 }
 
 // stop is SIGTERM: the steps of node.Close.
@@ -197,12 +203,11 @@ func (p *process) stop() {
 			p.exit()
 			return
 		}
-		p.Asker.StopLeasing(p.now())
-		p.settle(func() {
+		p.quiesce(func() {
 			p.Members(func(m *membership.Membership) { m.Leave(p.now()) })
 			p.poll(drainTimeout, func() bool { return p.Phase() >= membership.Left }, func() {
 				p.refusing = true
-				p.settle(p.exit)
+				p.quiesce(p.exit)
 			})
 		})
 	})

@@ -55,6 +55,20 @@ func TestNodesThatJoinTogetherLoseNothing(t *testing.T) {
 	})
 }
 
+func TestAClosingNodeAnswersTheChecksThatItHasToResend(t *testing.T) {
+	story(t, 0, 24, func(w *world) {
+		w.latency = 2 * ms
+		w.form(5, 0)
+		l, keys := &load{w: w}, w.newKeys(200, "budget", bucket.FixedWindow(20, time.Hour))
+		for i, p := range shuffled(w, w.running())[:3] {
+			l.steadily(p.host, ms, func(p *process) { p.ask(&call{keys: []*key{pick(w, keys)}}) })
+			w.after(time.Duration(i)*w.between(0, 120*ms), func() { w.retire(p) })
+		}
+		w.run(1500 * ms)
+		w.checkAnswers(0, maxGracefulPause)
+	})
+}
+
 func TestACopyLostBetweenHoldersIsAskedForAgain(t *testing.T) {
 	story(t, 3, 8, func(w *world) {
 		k := w.newKey("budget", bucket.FixedWindow(10, time.Hour))

@@ -231,6 +231,7 @@ func (w *world) killAll() {
 
 // chaos overlaps faults and changes of every kind. Only safety and recovery are promised.
 func (s *scenario) chaos() {
+	s.shock("chaos") // even graceful stops cost the checks in flight, if every node stops
 	s.excuse = s.anyFault
 	pace := pick(s.world, []time.Duration{10 * ms, 300 * ms, 2 * sec})
 	last := s.now

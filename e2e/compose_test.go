@@ -45,8 +45,10 @@ func composeUp(t *testing.T) *project {
 			}
 		}
 		p.compose(t, "down", "--volumes", "--rmi", "local", "--timeout", "0")
-		// The first stage of the build has no name, and keeps the builder alive.
-		run(t, command("", "docker", "image", "prune", "--force", "--filter", "label="+builderLabel+"="+p.builder))
+		// The first stage of the build has no name, and a failed build leaves its container.
+		for _, kind := range []string{"container", "image"} {
+			run(t, command("", "docker", kind, "prune", "--force", "--filter", "label="+builderLabel+"="+p.builder))
+		}
 	})
 	start = time.Now()
 	p.compose(t, "up", "-d", "--build")
@@ -172,7 +174,10 @@ func testScaling(t *testing.T, p *project, nodes []*container) {
 		b.awaitCalls()
 	}
 
+	// Compose removes the last container, but may leave its volume.
+	volume := docker(t, "inspect", "--format", `{{range .Mounts}}{{if .RW}}{{.Name}}{{end}}{{end}}`, nodes[3].id)
 	p.compose(t, "up", "-d", "--no-recreate", "--scale", "node=3")
+	docker(t, "volume", "rm", "--force", volume)
 	nodes = p.nodes(t)
 	b.route(clients(nodes...)...)
 	b.awaitCalls()

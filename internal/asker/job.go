@@ -4,8 +4,10 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/holder"
 	"github.com/rlnode/rlnode/internal/ledger"
 	"github.com/rlnode/rlnode/internal/link"
+	"github.com/rlnode/rlnode/internal/roster"
 )
 
 // Job is one call: one op on each of some distinct buckets. If its legs are
@@ -35,9 +37,30 @@ type Job struct {
 func (a *Asker) Start(now ledger.Instant, jobs ...*Job) {
 	a.mu.Lock()
 	defer a.unlock()
-	for _, j := range jobs {
-		a.start(j, now)
+	for len(jobs) > 0 {
+		n := a.warmOwn(jobs)
+		for _, j := range jobs[:n] {
+			a.start(j, now)
+		}
+		jobs = jobs[n:]
 	}
+}
+
+// warmOwn readies this node's own buckets for the first jobs, and returns how many jobs that covers.
+func (a *Asker) warmOwn(jobs []*Job) int {
+	v := a.view
+	if a.Local == nil || v == nil || len(jobs) < holder.WarmFrom*len(v.Members) {
+		return len(jobs)
+	}
+	w := holder.Warmer{Holder: a.Local}
+	defer w.Warm()
+	for i, j := range jobs {
+		l := &j.Legs[0]
+		if v.Owner(roster.PartitionOf(l.Hash, v.Partitions())) == a.self && !w.Add(l.Hash, l.Op.Spec, l.Op.Key) {
+			return i + 1
+		}
+	}
+	return len(jobs)
 }
 
 func (a *Asker) start(j *Job, now ledger.Instant) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/internal/asker"
+	"github.com/rlnode/rlnode/internal/holder"
 	"github.com/rlnode/rlnode/internal/ledger"
 	"github.com/rlnode/rlnode/internal/link"
 	"github.com/rlnode/rlnode/internal/queue"
@@ -63,6 +64,9 @@ func (m *Machine) readable(s link.Stamp) bool {
 	return v != nil && (s.Cluster == v.Cluster && s.Number <= v.Number || s.Cluster == v.Parent && s.Number < v.BranchedAt)
 }
 
+// warmBytes is about the size of holder.WarmFrom items.
+const warmBytes = holder.WarmFrom * 50
+
 func (m *Machine) act(from link.Origin, items []byte, now ledger.Instant) error {
 	in, peer := wire.NewReader(items), from.Via.Peer
 	if peer.ID != from.ID {
@@ -70,7 +74,10 @@ func (m *Machine) act(from link.Origin, items []byte, now ledger.Instant) error 
 	}
 	inbox := asker.Inbox{Asker: m.Asker, Now: now}
 	defer inbox.Flush()
-	for in.Len() > 0 {
+	for cold := len(items); in.Len() > 0; {
+		if in.Len() <= cold && in.Len() >= warmBytes {
+			cold = in.Len() - m.Holder.WarmAhead(in.Rest())
+		}
 		var err error
 		switch kind := link.Item(in.Byte()); {
 		case kind == link.Ask:

@@ -70,36 +70,35 @@ func (v version) before(o version) bool {
 	return v.term < o.term || v.term == o.term && v.seq < o.seq
 }
 
+// partition has what every op reads first, in the fewest cache lines.
 type partition struct {
 	mu       sync.Mutex
+	due      atomic.Int64 // when its waiters next need a look
 	owned    bool
 	alone    bool // owned, with no other holder
 	held     bool
 	complete bool // the copy has every yes that was given out
 	listed   bool // in Holder.waiting
-	index    int32
+	index    uint16
 	queues   queue.Queues
+	owner    roster.ID
+	since    uint64  // the roster from which owner is known to have owned it
+	last     version // of the newest write
+	view     *view
+	chain    []uint16
 	buckets  ledger.Partition
 
-	view    *view
-	chain   []uint16
-	owner   roster.ID
-	since   uint64  // the roster from which owner is known to have owned it
 	entered uint64  // the roster from which this node is known to have held it
-	last    version // of the newest write
-
-	fillAt version // of the snapshot that is arriving
-	filled uint64  // bytes of it so far
-
-	waiters int          // as counted in Holder.waiting
-	due     atomic.Int64 // when its waiters next need a look
+	fillAt  version // of the snapshot that is arriving
+	filled  uint64  // bytes of it so far
+	waiters int     // as counted in Holder.waiting
 }
 
 // New returns a Holder that holds nothing.
 func New(cfg Config) *Holder {
 	h := &Holder{Config: cfg, self: cfg.Links.Self(), parts: make([]partition, cfg.Partitions)}
 	for i := range h.parts {
-		h.parts[i].index = int32(i)
+		h.parts[i].index = uint16(i)
 		h.parts[i].buckets.Init(cfg.Book)
 	}
 	return h

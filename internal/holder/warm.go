@@ -1,0 +1,88 @@
+package holder
+
+import (
+	"github.com/rlnode/rlnode/internal/ledger"
+	"github.com/rlnode/rlnode/internal/link"
+	"github.com/rlnode/rlnode/internal/roster"
+	"github.com/rlnode/rlnode/internal/wire"
+)
+
+// WarmFrom is the number of ops from which a Warmer saves more than it costs.
+const WarmFrom = 3
+
+// Warmer gathers the buckets that the next ops will use, to fetch them into
+// the processor's cache together. It changes nothing, and lives on the stack.
+type Warmer struct {
+	Holder *Holder
+
+	count   int
+	parts   [32]*partition
+	lookups [32]ledger.Lookup
+}
+
+// Add notes a bucket by its key's hash, and reports whether there is room for another.
+func (w *Warmer) Add(hash uint64, spec *ledger.Spec, key string) bool {
+	w.parts[w.count] = &w.Holder.parts[roster.PartitionOf(hash, len(w.Holder.parts))]
+	w.lookups[w.count] = ledger.Lookup{Spec: spec, Key: key}
+	w.count++
+	return w.count < len(w.parts)
+}
+
+// Warm fetches the buckets, and empties w. It passes over a partition that is
+// in use, so it waits for no lock.
+func (w *Warmer) Warm() {
+	parts, lookups := w.parts[:w.count], w.lookups[:w.count]
+	if w.count = 0; len(parts) < WarmFrom {
+		return
+	}
+	for _, p := range parts {
+		p.due.Load() // beside the lock, and unlike locking it does not hold up the next read
+	}
+	for i, p := range parts {
+		if p.mu.TryLock() {
+			lookups[i].In = &p.buckets
+		}
+	}
+	ledger.Warm(lookups)
+	for i, p := range parts {
+		if lookups[i].In != nil {
+			p.mu.Unlock()
+		}
+	}
+}
+
+// WarmAhead warms the buckets of the first Ask and Copy items, and returns how
+// many bytes of items it has looked at.
+func (h *Holder) WarmAhead(items []byte) int {
+	w := Warmer{Holder: h}
+	defer w.Warm()
+	var spec *ledger.Spec
+	in := wire.NewReader(items)
+	for room := true; room && in.Len() > 0; {
+		var encoded []byte
+		var key string
+		switch link.Item(in.Byte()) {
+		case link.Ask:
+			var op ledger.Op
+			_, encoded, _ = link.ReadAsk(&in, &op)
+			key = op.Key
+		case link.Copy:
+			var c change
+			_, records := c.read(&in, len(h.parts))
+			encoded, key = ledger.FirstOf(records)
+		case link.Answer:
+			in.Uint()
+			new(link.Outcome).Read(&in)
+			continue
+		default:
+			return len(items)
+		}
+		if spec == nil || string(encoded) != string(spec.Wire) {
+			if spec, _ = h.Book.Spec(encoded); spec == nil {
+				return len(items)
+			}
+		}
+		room = w.Add(roster.Hash(spec.Seed, key), spec, key)
+	}
+	return len(items) - in.Len()
+}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/quickconn"
 )
 
 // maxProbes bounds the gRPC health calls open at once. They have a gate of
@@ -93,7 +94,7 @@ func (l *gatedListener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		if l.gate.enter(1) == nil {
-			return &gatedConn{TCPConn: c.(*net.TCPConn), gate: l.gate}, nil
+			return &gatedConn{halfCloser: quickconn.Wrap(c).(halfCloser), gate: l.gate}, nil
 		}
 		// A new connection's send buffer is empty, so this does not block.
 		_ = c.SetWriteDeadline(time.Now().Add(time.Second))
@@ -102,13 +103,19 @@ func (l *gatedListener) Accept() (net.Conn, error) {
 	}
 }
 
+// halfCloser is a TCP connection. net/http needs CloseWrite to finish a refusal before it closes.
+type halfCloser interface {
+	net.Conn
+	CloseWrite() error
+}
+
 type gatedConn struct {
-	*net.TCPConn
+	halfCloser
 	gate *gate
 	once sync.Once
 }
 
 func (c *gatedConn) Close() error {
 	c.once.Do(func() { c.gate.leave(1) })
-	return c.TCPConn.Close()
+	return c.halfCloser.Close()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"time"
 
 	"google.golang.org/grpc"
@@ -12,6 +13,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/rlnode/rlnode/internal/quickconn"
 	"github.com/rlnode/rlnode/transport/internal/framepb"
 )
 
@@ -91,7 +93,11 @@ func DialClient(ctx context.Context, addr string, self Hello, e Endpoint, opts .
 }
 
 func clientDefaults() []grpc.DialOption {
-	return append(dialOptions(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	return append(dialOptions(), grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithContextDialer(func(ctx context.Context, addr string) (net.Conn, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
+			return quickconn.Wrap(conn), err
+		}))
 }
 
 func runClient(ctx context.Context, conn *grpc.ClientConn, self greeting, e Endpoint) error {

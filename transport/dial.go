@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	grpcpeer "google.golang.org/grpc/peer"
 
+	"github.com/rlnode/rlnode/internal/quickconn"
 	"github.com/rlnode/rlnode/transport/internal/framepb"
 )
 
@@ -90,7 +91,7 @@ func (m *Mesh) clientOn(raw net.Conn) (*grpc.ClientConn, error) {
 			if used.Swap(true) {
 				return nil, net.ErrClosed
 			}
-			return raw, nil
+			return quickconn.Wrap(raw), nil
 		}),
 	)...)
 }

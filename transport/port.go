@@ -10,6 +10,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/rlnode/rlnode/internal/quickconn"
 )
 
 const (
@@ -138,7 +140,7 @@ func (p *Port) accept() {
 			time.Sleep(acceptPause)
 			continue
 		}
-		if c := (&inbound{Conn: conn, port: p}); p.admit(c) {
+		if c := (&inbound{Conn: quickconn.Wrap(conn), port: p}); p.admit(c) {
 			p.workers.Go(func() { p.sort(c) })
 		} else {
 			conn.Close()

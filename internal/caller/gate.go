@@ -11,17 +11,19 @@ import (
 const (
 	// With fewer calls than this under way, each goes at once.
 	gateFrom = 8
+	// gateEnough calls fill their frames well, so they need not wait for fewer that are still out.
+	gateEnough = 128
 	// The gate opens for any call that comes gateFor after the first. The
 	// backstop is for when none comes and the calls that are out have stalled.
-	gateFor      = 500 * time.Microsecond
+	gateFor      = time.Millisecond
 	gateBackstop = 2 * time.Millisecond
 )
 
 // gate gathers the calls of a busy process, and hands them to the asker
 // together. Left alone, the callers that each answer wakes would send a small
 // frame of their own, and small frames would beget more; a frame costs as much
-// as dozens of checks. A call waits only while more are out than are gathered,
-// so a lone call, or a few, go at once.
+// as dozens of checks. A call waits only for those that are out to come
+// back; a lone call, or a few, go at once.
 type gate struct {
 	_      [64]byte // keeps the gate off the lines that every call reads
 	mu     sync.Mutex
@@ -49,7 +51,7 @@ func (g *gate) enter(c *Caller, j *asker.Job, now ledger.Instant) {
 	}
 	g.jobs, g.latest = append(g.jobs, j), max(g.latest, now)
 	n := len(g.jobs)
-	open := g.out+n < gateFrom || n >= g.out || now.Sub(g.first) >= gateFor
+	open := g.out+n < gateFrom || g.out == 0 || n >= max(g.out, gateEnough) || now.Sub(g.first) >= gateFor
 	if g.unlock(c, open); !open && n == 1 {
 		c.Clock.Alarm(now.Add(gateBackstop))
 	}

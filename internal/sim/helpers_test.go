@@ -16,8 +16,8 @@ import (
 func story(t *testing.T, size, seeds int, tell func(w *world)) {
 	t.Helper()
 	place := sharedPlace(seedPartitions)
-	if underRace() {
-		seeds = (seeds + 3) / 4
+	if underRace() { // one goroutine has no races, and the detector slows it tenfold
+		seeds = 1
 	}
 	for n := range uint64(seeds) {
 		s, seed := setting{partitions: seedPartitions, replicas: 2, ports: true, latency: 200 * time.Microsecond, place: place}, n+1

@@ -27,6 +27,9 @@ func (w *world) demand(k *key, perSecond float64) *load {
 func TestAnOverloadedKeyAdmitsItsRateAndStarvesNoNode(t *testing.T) {
 	for _, rate := range []int64{20, 500, 10_000} {
 		t.Run(fmt.Sprint(rate, " a second"), func(t *testing.T) {
+			if rate > 500 && underRace() {
+				t.Skip("too many calls for the race detector")
+			}
 			forSizes(t, []int{3, 9}, func(t *testing.T, size int) {
 				story(t, size, 1, func(w *world) {
 					span := max(time.Duration(1000/rate)*sec, 3*sec)

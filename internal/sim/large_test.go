@@ -43,6 +43,8 @@ func TestALargeCluster(t *testing.T) {
 	size, partitions, keyCount := 24, 512, 4000
 	if *soak {
 		size, partitions, keyCount = 200, ring.Partitions, 100_000
+	} else if underRace() {
+		size = 12
 	}
 	story(t, 0, 1, func(w *world) {
 		w.partitions, w.place = partitions, sharedPlace(partitions)

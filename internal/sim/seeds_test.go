@@ -38,7 +38,7 @@ func seedsToRun() uint64 {
 	case *soak:
 		return 10_000
 	case underRace() || testing.Short():
-		return 32
+		return 16
 	}
 	return 320
 }
@@ -92,7 +92,7 @@ func TestSeeds(t *testing.T) {
 
 func TestASeedReplaysIdentically(t *testing.T) {
 	place := sharedPlace(seedPartitions)
-	digests, seeds := map[uint64]bool{}, max(seedsToRun()/40, 8)
+	digests, seeds := map[uint64]bool{}, max(seedsToRun()/40, 2)
 	for seed := uint64(1); seed <= seeds; seed++ {
 		var trace strings.Builder
 		quiet, traced := play(seed, place, nil), play(seed, place, &trace)

@@ -54,3 +54,8 @@ type Limiter interface {
 	// Release frees a permit that reqs were given. Releasing twice is harmless.
 	Release(ctx context.Context, permit string, reqs ...Request) error
 }
+
+// Observer is told when a "Check", "Wait" or "Batch" begins, and returns what
+// to call with its outcome; a batch has the zero Decision. Package tracing
+// makes one that records spans.
+type Observer func(ctx context.Context, call string) (end func(Decision, error))

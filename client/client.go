@@ -11,8 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"go.opentelemetry.io/otel/trace"
-
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/asker"
 	"github.com/rlnode/rlnode/internal/caller"
@@ -38,8 +36,8 @@ type Config struct {
 	FailoverWait time.Duration
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
-	// Tracer, if set, records a span for each check, wait and batch.
-	Tracer trace.Tracer
+	// Observer, if set, is told of each check, wait and batch. See package tracing.
+	Observer bucket.Observer
 }
 
 // Client calls a cluster. It is safe for concurrent use.
@@ -77,7 +75,7 @@ func Dial(ctx context.Context, cfg Config) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{fleet: f, dialer: d}
-	c.calls = caller.Caller{Clock: now, Policy: f.rules, Asker: f.asker, Stats: f.counts, Tracer: cfg.Tracer, Publish: f.publish}
+	c.calls = caller.Caller{Clock: now, Policy: f.rules, Asker: f.asker, Stats: f.counts, Observer: cfg.Observer, Publish: f.publish}
 	running, stop := context.WithCancel(context.Background())
 	c.stop, c.close = stop, sync.OnceFunc(c.shutDown)
 	c.running.Go(func() { now.Run(running.Done(), c.tick) })

@@ -67,7 +67,7 @@ func TestFromOutsideTheCheckout(t *testing.T) {
 	faces := await(`msg=ready .*http=(\S+) grpc=(\S+)\n`)
 	wantText(t, output(t, command("", installed, "check", "shop", "--rule", "sliding_window: 40/m", "--server", faces[1])), "remaining=39/40")
 
-	heavy := []string{"envoy", "gubernator", "prometheus", "cobra"}
+	heavy := []string{"envoy", "gubernator", "prometheus", "cobra", "opentelemetry"}
 	for _, c := range []struct {
 		name, source string
 		banned       []string
@@ -80,7 +80,9 @@ func TestFromOutsideTheCheckout(t *testing.T) {
 			writeFile(t, filepath.Join(dir, "main.go"), c.source)
 			output(t, goOutside(dir, "mod", "init", "example.com/app"))
 			output(t, goOutside(dir, "get", module+"/"+c.name+"@v0.1.0"))
-			output(t, goOutside(dir, "build", "-o", "app", "."))
+			// Without the tag, gRPC links a debug page whose templates make the
+			// linker keep every exported method: docs/performance.md has both sizes.
+			output(t, goOutside(dir, "build", "-tags", "grpcnotrace", "-o", "app", "."))
 			app := filepath.Join(dir, "app")
 			if got := output(t, command(dir, app, faces[2])); got != "true <nil>\ntrue <nil>\nfalse <nil>" {
 				t.Errorf("the program printed:\n%s", got)

@@ -13,8 +13,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"go.opentelemetry.io/otel/trace"
-
+	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/roster"
 	"github.com/rlnode/rlnode/transport"
 )
@@ -71,8 +70,8 @@ type Config struct {
 
 	// Logger defaults to slog.Default. Keys are never logged.
 	Logger *slog.Logger
-	// Tracer, if set, records a span for each check, wait and batch.
-	Tracer trace.Tracer
+	// Observer, if set, is told of each check, wait and batch. See package tracing.
+	Observer bucket.Observer
 }
 
 const (

@@ -114,7 +114,7 @@ func (n *Node) assemble(bed testbed.Bed) (err error) {
 	}
 	n.machine = cluster.New(parts)
 	n.calls = caller.Caller{
-		Clock: n.clock, Policy: rules, Asker: n.machine.Asker, Stats: counts, Tracer: cfg.Tracer,
+		Clock: n.clock, Policy: rules, Asker: n.machine.Asker, Stats: counts, Observer: cfg.Observer,
 		Publish: n.publish, NoDisk: n.disk == nil,
 	}
 	if n.disk != nil {

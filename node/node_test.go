@@ -7,15 +7,10 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"go.opentelemetry.io/otel/attribute"
-	"go.opentelemetry.io/otel/trace"
-	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/node"
@@ -283,33 +278,5 @@ func TestQuickChecksDoNotAllocate(t *testing.T) {
 				}
 			}
 		})
-	}
-}
-
-// recorder is a tracer that keeps the names and attributes of its spans.
-type recorder struct {
-	noop.Tracer
-	noop.Span
-	seen []string
-}
-
-func (r *recorder) Start(ctx context.Context, name string, _ ...trace.SpanStartOption) (context.Context, trace.Span) {
-	r.seen = append(r.seen, name)
-	return ctx, r
-}
-
-func (r *recorder) SetAttributes(kvs ...attribute.KeyValue) {
-	for _, kv := range kvs {
-		r.seen = append(r.seen, string(kv.Key)+"="+kv.Value.String())
-	}
-}
-
-func TestSpansNameTheLimitAndNotTheKey(t *testing.T) {
-	tracer := &recorder{}
-	n, _ := nodetest.New(t, time.Now(), node.Config{Tracer: tracer})
-	check(t, n, with(bucket.FixedWindow(3, time.Hour)))
-	want := []string{"rlnode.Check", "rlnode.limit=l", "rlnode.allowed=true", "rlnode.reason=", "rlnode.remaining=2"}
-	if !slices.Equal(tracer.seen, want) {
-		t.Errorf("recorded %v", tracer.seen)
 	}
 }

@@ -44,8 +44,8 @@ func (c *Caller) Batch(ctx context.Context, reqs []bucket.Request) ([]bucket.Res
 	if err := c.usable(ctx); err != nil {
 		return nil, err
 	}
-	if c.Tracer != nil {
-		defer c.batchSpan(ctx, len(reqs))()
+	if c.Observer != nil {
+		defer c.Observer(ctx, "Batch")(bucket.Decision{}, nil)
 	}
 	results, now := make([]bucket.Result, len(reqs)), c.Clock.Now()
 	b := newBatch(&c.batches, len(reqs))

@@ -9,8 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"go.opentelemetry.io/otel/trace"
-
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/asker"
 	"github.com/rlnode/rlnode/internal/clock"
@@ -22,11 +20,11 @@ import (
 
 // Caller is safe for concurrent use. Set its fields before the first call.
 type Caller struct {
-	Clock  *clock.Clock
-	Policy *policy.Policy
-	Asker  *asker.Asker
-	Stats  *stats.Stats
-	Tracer trace.Tracer // nil: no spans
+	Clock    *clock.Clock
+	Policy   *policy.Policy
+	Asker    *asker.Asker
+	Stats    *stats.Stats
+	Observer bucket.Observer // may be nil
 	// Publish sends a throttle to the fleet.
 	Publish func(ctx context.Context, delta []byte) error
 	// NoDisk makes a durable rule an error: this node could not keep it.
@@ -91,8 +89,8 @@ func (c *Caller) resolve(req *bucket.Request, kind ledger.Kind, op *ledger.Op) (
 // A caller's stack is cold by the time that its answer comes, so this path
 // keeps its frames small, and passes the Decision by pointer.
 func (c *Caller) Check(ctx context.Context, reqs ...bucket.Request) (d bucket.Decision, err error) {
-	if len(reqs) != 1 || c.Tracer != nil {
-		err = c.traced(ctx, "rlnode.Check", reqs, false, &d)
+	if len(reqs) != 1 || c.Observer != nil {
+		err = c.check(ctx, reqs, false, &d)
 		return d, err
 	}
 	k, now, err := c.begin(ctx, &reqs[0], &d)
@@ -108,12 +106,12 @@ func (c *Caller) begin(ctx context.Context, req *bucket.Request, d *bucket.Decis
 	if err := c.usable(ctx); err != nil {
 		return nil, 0, fail(d, err)
 	}
+	now := c.Clock.Now() // first, because reading the clock waits for every read before it
 	var op ledger.Op
 	hash, err := c.resolve(req, ledger.Take, &op)
 	if err != nil {
 		return nil, 0, err
 	}
-	now := c.Clock.Now()
 	if done, err := c.checkHere(hash, &op, now, d); done {
 		return nil, 0, err
 	}
@@ -150,12 +148,20 @@ func (c *Caller) checkHere(hash uint64, op *ledger.Op, now ledger.Instant, d *bu
 
 // Wait implements bucket.Limiter.
 func (c *Caller) Wait(ctx context.Context, reqs ...bucket.Request) (d bucket.Decision, err error) {
-	err = c.traced(ctx, "rlnode.Wait", reqs, true, &d)
+	err = c.check(ctx, reqs, true, &d)
 	return d, err
 }
 
 // check is Check or Wait, for any number of requests.
-func (c *Caller) check(ctx context.Context, reqs []bucket.Request, wait bool, d *bucket.Decision) error {
+func (c *Caller) check(ctx context.Context, reqs []bucket.Request, wait bool, d *bucket.Decision) (err error) {
+	if c.Observer != nil {
+		call := "Check"
+		if wait {
+			call = "Wait"
+		}
+		end := c.Observer(ctx, call)
+		defer func() { end(*d, err) }()
+	}
 	k := c.newCall()
 	defer c.release(k)
 	if err := c.addAll(ctx, k, reqs, ledger.Take); err != nil {

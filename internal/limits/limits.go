@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	_ "time/tzdata" // a file must mean the same in an image that has no zone database
 
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/policy"

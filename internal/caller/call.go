@@ -2,6 +2,7 @@ package caller
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -115,7 +116,7 @@ func (c *Caller) run(ctx context.Context, k *call, now ledger.Instant) error {
 
 // unanswered is the error of a call whose context ended first.
 func unanswered(ctx context.Context) error {
-	if err := ctx.Err(); err != context.DeadlineExceeded { //nolint:errorlint // Err returns the sentinel itself
+	if err := ctx.Err(); !errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", bucket.ErrUnavailable, context.DeadlineExceeded)

@@ -48,6 +48,7 @@ func TestALargeCluster(t *testing.T) {
 	}
 	story(t, 0, 1, func(w *world) {
 		w.partitions, w.place = partitions, sharedPlace(partitions)
+		w.timerSlack = 4 * ms // a busy node, which takes in many statuses between ticks
 		report := func(event string, during func()) traffic {
 			sum, took := w.measure(during)
 			t.Logf("%d nodes, %s: %v, %d statuses, %d other messages, %d bytes of both, %d bytes of state and calls",
@@ -70,7 +71,10 @@ func TestALargeCluster(t *testing.T) {
 		l := &load{w: w}
 		l.every(5*ms, func(p *process) { p.ask(&call{keys: []*key{pick(w, keys)}}) })
 		report("a rolling restart", func() {
-			for _, p := range w.running() {
+			for i, p := range w.running() {
+				if i%50 == 49 {
+					t.Logf("restarting node %d", i+1)
+				}
 				if !w.failed() {
 					w.restart(p)
 				}

@@ -19,8 +19,9 @@ const faultEcho = 3 * sec
 // never excuses itself: a restart stands only if the simulator's own record of
 // faults shows that every holder was lost.
 type lineage struct {
-	rosters map[link.Stamp][]byte
-	settled *roster.View // the newest settled roster that was open
+	rosters  map[link.Stamp][]byte
+	branches map[link.Stamp]*roster.View // the first from each roster
+	settled  *roster.View                // the newest settled roster that was open
 	// excuse says whether a fault took holder from the members of v. While it is nil, none has.
 	excuse func(holder *process, v *roster.View) bool
 	// saved says that a new cluster will find everything on disk, unless a node
@@ -39,7 +40,9 @@ type restart struct {
 	under       link.Stamp
 }
 
-func newLineage() lineage { return lineage{rosters: map[link.Stamp][]byte{}} }
+func newLineage() lineage {
+	return lineage{rosters: map[link.Stamp][]byte{}, branches: map[link.Stamp]*roster.View{}}
+}
 
 func stampOf(v *roster.View) link.Stamp { return link.Stamp{Cluster: v.Cluster, Number: v.Number} }
 
@@ -77,14 +80,8 @@ func (w *world) observe(p *process) {
 		w.fail("%v has a different %s from another node's", p, spell(v))
 	}
 	w.rosters[stampOf(v)] = encoded
-	// A new cluster cannot count what it never knew of. Nor can a member that
-	// was wrongly forgotten, and carries on from before that.
-	blank := !w.saved || p.Saved() == nil && !v.Closed
-	fresh := v.Number == 1 && blank || v.BranchedAt == v.Number && w.settled != nil && w.settled.Number > v.Number
-	if !seen && fresh && w.settled != nil {
-		for partition := range w.partitions {
-			w.allowRestart(partition, w.settled, v)
-		}
+	if !seen {
+		w.noteNewLine(p, v)
 	}
 	if !seen && v.Settled() && !v.Closed {
 		w.settled = v
@@ -97,6 +94,27 @@ func (w *world) observe(p *process) {
 				w.fail("%v restarted partition %d under %s, though a holder was not lost", p, partition, spell(v))
 			}
 		}
+	}
+}
+
+// noteNewLine allows the restarts that no node can count. A new cluster cannot
+// know what came before it. Nor can a member that was forgotten by mistake, and
+// carries on from before that.
+func (w *world) noteNewLine(founder *process, v *roster.View) {
+	var before *roster.View
+	switch fork := (link.Stamp{Cluster: v.Parent, Number: v.BranchedAt}); {
+	case v.Number == 1 && (!w.saved || founder.Saved() == nil && !v.Closed):
+		before = w.settled
+	case v.Number != v.BranchedAt:
+	case w.branches[fork] == nil:
+		w.branches[fork] = v
+	case w.settled != nil && w.settled.Number > v.Number:
+		before = w.settled
+	default:
+		before = w.branches[fork]
+	}
+	for partition := 0; before != nil && partition < w.partitions; partition++ {
+		w.allowRestart(partition, before, v)
 	}
 }
 
@@ -116,6 +134,9 @@ func (w *world) processOf(id roster.ID) *process { return w.processes[id>>32&0xf
 // the roster before was lost.
 func (w *world) allowRestart(partition int, before, now *roster.View) bool {
 	for _, keeper := range w.keepers(before, partition) {
+		if before != now && before.Find(keeper.id).State == roster.Failed {
+			continue
+		}
 		if w.excuse == nil || !w.excuse(keeper, now) {
 			return false
 		}

@@ -155,7 +155,7 @@ func (p *process) arm() {
 		return
 	}
 	p.armed = due
-	p.after(due.Sub(p.now())+p.w.between(5*time.Microsecond, 100*time.Microsecond), func() {
+	p.after(due.Sub(p.now())+p.w.between(5*time.Microsecond, 100*time.Microsecond+p.w.timerSlack), func() {
 		if p.armed != due {
 			return
 		}

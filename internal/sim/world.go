@@ -40,6 +40,7 @@ type setting struct {
 	ports      bool // a dead process's port refuses connections
 	dns        bool // the join name lists the running nodes
 	latency    time.Duration
+	timerSlack time.Duration // how much later than usual timers may run
 	place      roster.Place
 	trace      io.Writer // nil: none
 }

@@ -295,36 +295,31 @@ func TestTwoNodesCannotShareAName(t *testing.T) {
 	}
 }
 
-func TestJoinsAndLeavesUnderLoadLeakNothing(t *testing.T) {
-	nodes := nodetest.Cluster(t, 2, node.Config{FailoverWait: 10 * time.Second})
-	baseline := runtime.NumGoroutine()
+// churn has five visitors each join and leave some times while nodes are under
+// load, and returns how many checks were admitted, charged and left undecided.
+func churn(t *testing.T, nodes []*node.Node, visits int, visit func(name string) *node.Node) (admitted, charged, failed int64) {
 	ctx, stop := context.WithCancel(t.Context())
-	var load sync.WaitGroup
 	const keys, amount = 50, 1 << 30
 	key := func(i int) bucket.Request {
 		return bucket.Request{Limit: "l", Key: fmt.Sprint(i % keys), Rule: bucket.FixedWindow(amount, time.Hour)}
 	}
-	var admitted atomic.Int64
+	var load, visitors sync.WaitGroup
 	for _, n := range nodes {
 		load.Go(func() {
 			for i := 0; ctx.Err() == nil; i++ {
-				if d, err := n.Check(t.Context(), key(i)); !d.Allowed {
-					t.Errorf("got %+v, %v", d, err)
-					return
+				if d, _ := n.Check(t.Context(), key(i)); d.Allowed {
+					atomic.AddInt64(&admitted, 1)
+				} else {
+					atomic.AddInt64(&failed, 1)
 				}
-				admitted.Add(1)
-				time.Sleep(200 * time.Microsecond)
+				time.Sleep(time.Millisecond)
 			}
 		})
 	}
-	var visitors sync.WaitGroup
 	for v := range 5 {
 		visitors.Go(func() {
-			for range 20 {
-				n := must(node.Start(t.Context(), node.Config{
-					Name: fmt.Sprint("visitor", v), Listen: "127.0.0.1:0", Join: []string{nodes[0].Addr()}, Logger: quiet(),
-				}))
-				second := make(chan error)
+			for range visits {
+				n, second := visit(fmt.Sprint("visitor", v)), make(chan error)
 				go func() { second <- n.Close() }()
 				if err := errors.Join(n.Close(), <-second); err != nil {
 					t.Error(err)
@@ -335,13 +330,31 @@ func TestJoinsAndLeavesUnderLoadLeakNothing(t *testing.T) {
 	visitors.Wait()
 	stop()
 	load.Wait()
-
-	var spent int64
 	for i := range keys {
-		spent += amount - must(nodes[0].Peek(t.Context(), key(i))).Remaining
+		charged += amount - must(nodes[0].Peek(t.Context(), key(i))).Remaining
 	}
-	if spent != admitted.Load() {
-		t.Errorf("%d were admitted and %d charged", admitted.Load(), spent)
+	return admitted, charged, failed
+}
+
+func TestJoinsAndLeavesUnderLoadChargeExactly(t *testing.T) {
+	onCluster(t, 2, node.Config{}, func(t *testing.T, network *nodetest.Network, nodes []*node.Node) {
+		admitted, charged, failed := churn(t, nodes, 20, func(name string) *node.Node { return network.Start(t, name, node.Config{}) })
+		if admitted < 1000 || charged != admitted || failed > 0 {
+			t.Errorf("%d were admitted, %d charged and %d failed", admitted, charged, failed)
+		}
+	})
+}
+
+// This runs in real time, where a starved host may evict a node: exactness is
+// left to the test above.
+func TestJoinsAndLeavesLeakNothing(t *testing.T) {
+	nodes := nodetest.Cluster(t, 2, node.Config{FailoverWait: 10 * time.Second})
+	baseline := runtime.NumGoroutine()
+	admitted, _, _ := churn(t, nodes, visitsOverSockets, func(name string) *node.Node {
+		return must(node.Start(t.Context(), node.Config{Name: name, Listen: "127.0.0.1:0", Join: []string{nodes[0].Addr()}, Logger: quiet()}))
+	})
+	if admitted == 0 {
+		t.Error("there was no load")
 	}
 	// Every connection has goroutines, so this covers connections too.
 	for deadline := time.Now().Add(time.Minute); runtime.NumGoroutine() > baseline; time.Sleep(20 * time.Millisecond) {

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rlnode/rlnode/internal/caller"
@@ -42,7 +43,9 @@ type Node struct {
 	stopping context.Context // ends when the node's goroutines should
 	stop     context.CancelFunc
 	running  sync.WaitGroup
-	close    func() error
+	closing  atomic.Bool
+	closed   chan struct{}
+	closeErr error
 }
 
 // Start starts a node, and returns once it can answer. If ctx ends first, the
@@ -52,9 +55,8 @@ func Start(ctx context.Context, cfg Config) (*Node, error) {
 	if err != nil {
 		return nil, fmt.Errorf("rlnode: %w", err)
 	}
-	n := &Node{cfg: cfg}
+	n := &Node{cfg: cfg, closed: make(chan struct{})}
 	n.stopping, n.stop = context.WithCancel(context.Background())
-	n.close = sync.OnceValue(n.shutDown)
 	if err = n.assemble(testbed.From(ctx)); err == nil {
 		err = n.awaitServing(ctx)
 	}
@@ -96,13 +98,13 @@ func (n *Node) assemble(bed testbed.Bed) (err error) {
 		}
 	}
 	n.log = cfg.Logger.With("node", n.self.Name)
-	counts := stats.New(n.log)
+	counts, partitions := stats.New(n.log), cmp.Or(bed.Partitions, ring.Partitions)
 	parts := cluster.Config{
 		Self: roster.Member{
 			ID: n.self.ID, Name: n.self.Name, Addr: n.self.Addr, ClientAddr: clientAddr(cfg.ClientAddr, n.self.Addr),
 			Zone: cfg.Zone, Replicas: cfg.Replicas, Disk: cfg.DataDir != "",
 		},
-		Seeded: len(cfg.Join) > 0, Partitions: ring.Partitions, Place: cluster.RingPlace(ring.Partitions),
+		Seeded: len(cfg.Join) > 0, Partitions: partitions, Place: cluster.RingPlace(partitions),
 		Book: n.book, Policy: rules, FailoverWait: cfg.FailoverWait, Seed: rand.Uint64(), Log: n.log,
 		Now: n.clock.Now, Alarm: n.clock.Alarm, Want: n.network.Want, Reset: n.network.Reset,
 		Message: n.receiveMessage, Count: caller.CountBulk(counts),
@@ -204,7 +206,15 @@ func (n *Node) Drain(ctx context.Context) error {
 
 // Close drains the node, for Config.DrainTimeout at most, and stops it. Calls
 // that still wait then fail as unavailable. Closing again returns the same result.
-func (n *Node) Close() error { return n.close() }
+func (n *Node) Close() error {
+	// Not sync.Once: waiting on its mutex would stop time under testing/synctest.
+	if !n.closing.Swap(true) {
+		n.closeErr = n.shutDown()
+		close(n.closed)
+	}
+	<-n.closed
+	return n.closeErr
+}
 
 func (n *Node) shutDown() error {
 	var errs []error

@@ -41,7 +41,7 @@ func (nw *Network) Start(t testing.TB, name string, cfg node.Config) *node.Node 
 
 func (nw *Network) start(t testing.TB, name string, cfg node.Config) (*node.Node, error) {
 	cfg.Join = []string{"memory"}
-	return startNode(t, member(cfg, name), testbed.Bed{Network: &host{network: nw}})
+	return startNode(t, member(cfg, name), testbed.Bed{Network: &host{network: nw}, Partitions: 64})
 }
 
 // Kill takes n off the network as a crash would: the others find it gone.

@@ -1,0 +1,6 @@
+//go:build race
+
+package node_test
+
+// Seven full-size nodes in one process are slow under the race detector.
+const visitsOverSockets = 1

@@ -10,7 +10,7 @@ import (
 
 const (
 	// With fewer calls than this under way, each goes at once.
-	gateFrom = 8
+	gateFrom = 4
 	// gateEnough calls fill their frames well, so they need not wait for fewer that are still out.
 	gateEnough = 128
 	// The gate opens for any call that comes gateFor after the first. The

@@ -84,6 +84,10 @@ func (r *Reader) Flags(flags ...*bool) {
 
 // Uint reads a varint.
 func (r *Reader) Uint() uint64 {
+	if r.pos < len(r.buf) && r.buf[r.pos] < 0x80 { // most are one byte
+		r.pos++
+		return uint64(r.buf[r.pos-1])
+	}
 	v, n := binary.Uvarint(r.buf[r.pos:])
 	if n <= 0 {
 		r.Fail()

@@ -46,6 +46,7 @@ type fleet struct {
 	source    *stream
 	sourced   bool // the source has brought the client up to date
 	routes    map[roster.ID]*route
+	uses      uint64 // pings that chose a route
 	nextPing  ledger.Instant
 	noSource  int // pings since there was one
 	announced bool
@@ -93,13 +94,22 @@ func (f *fleet) pingAll() {
 	for id, r := range f.routes {
 		if r.relay != nil {
 			r.missed++
-			r.relay.Send(id, link.Ping, link.PingBody{Use: true}.Append(nil))
+			f.pingThrough(r.relay, id)
 		}
 	}
 }
 
+func (f *fleet) pingThrough(relay *link.Conn, id roster.ID) {
+	f.uses++
+	relay.Send(id, link.Ping, link.PingBody{Use: f.uses}.Append(nil))
+}
+
 func (f *fleet) ping(s *stream) {
-	ping := link.PingBody{Use: s.good(), Source: s == f.source, File: f.rules.FileDigest(), Settings: f.rules.SettingsDigest()}
+	ping := link.PingBody{Source: s == f.source, File: f.rules.FileDigest(), Settings: f.rules.SettingsDigest()}
+	if s.good() {
+		f.uses++
+		ping.Use = f.uses
+	}
 	if f.view != nil {
 		ping.View = link.Stamp{Cluster: f.view.Cluster, Number: f.view.Number}
 	}
@@ -150,7 +160,7 @@ func (f *fleet) routeMember(id roster.ID, r *route, now ledger.Instant) {
 	if relay != r.relay {
 		r.relay, r.relayed, r.missed = relay, false, 0
 		if relay != nil {
-			relay.Send(id, link.Ping, link.PingBody{Use: true}.Append(nil))
+			f.pingThrough(relay, id)
 		}
 	}
 	// A relay that still works is kept until its replacement does.

@@ -35,7 +35,8 @@ type client struct {
 	*link.Peer
 	pinged       ledger.Instant
 	pingedDirect ledger.Instant
-	source       bool // this node keeps it current
+	use          uint64 // of the ping that set its route
+	source       bool   // this node keeps it current
 }
 
 func (m *Machine) client(id roster.ID, now ledger.Instant) (*client, error) {
@@ -83,7 +84,8 @@ func (m *Machine) receivePing(from link.Origin, body []byte, now ledger.Instant)
 	if from.Via.Peer == c.Peer && from.Via != c.Direct() {
 		return errors.New("a later stream took this one's place")
 	}
-	if ping.Use {
+	if ping.Use > c.use {
+		c.use = ping.Use
 		c.SetRoute(from.Via)
 	}
 	phase, v := m.members.Phase(), m.View()

@@ -4,8 +4,9 @@ import "github.com/rlnode/rlnode/internal/wire"
 
 // PingBody is a client's heartbeat to one node.
 type PingBody struct {
-	// Use asks the node to answer this client the way the ping came.
-	Use bool
+	// Use, if above that of every earlier ping, asks the node to answer this
+	// client the way the ping came. Pings by two routes may overtake each other.
+	Use uint64
 	// Source asks the node to keep the client's view, limits and settings
 	// current. The rest says which the client has.
 	Source         bool
@@ -15,14 +16,15 @@ type PingBody struct {
 
 // Append appends p's encoding.
 func (p PingBody) Append(b []byte) []byte {
-	b = wire.Uint(wire.Fixed(wire.Flags(b, p.Use, p.Source), p.View.Cluster), p.View.Number)
+	b = wire.Uint(wire.Fixed(wire.Flags(wire.Uint(b, p.Use), p.Source), p.View.Cluster), p.View.Number)
 	return wire.Fixed(wire.Fixed(b, p.File), p.Settings)
 }
 
 // ReadPing reverses PingBody.Append.
 func ReadPing(body []byte) (p PingBody, err error) {
 	in := wire.NewReader(body)
-	in.Flags(&p.Use, &p.Source)
+	p.Use = in.Uint()
+	in.Flags(&p.Source)
 	p.View, p.File, p.Settings = Stamp{Cluster: in.Fixed(), Number: in.Uint()}, in.Fixed(), in.Fixed()
 	return p, in.Err()
 }

@@ -48,7 +48,7 @@ func realFrames(place roster.Place) (frames [][]byte) {
 	w.killAll()
 	w.saved = true
 	w.startAll(0)
-	ping := link.PingBody{Use: true, Source: true}.Append([]byte{byte(link.Ping)})
+	ping := link.PingBody{Use: 1, Source: true}.Append([]byte{byte(link.Ping)})
 	return append(frames, encode.Bytes(make([]byte, 9), append([]byte{byte(len(ping)), 0, 0, 0}, ping...)))
 }
 

@@ -28,6 +28,9 @@ type Book struct {
 	mu     sync.Mutex // held to add and remove rules and limits
 	free   []uint32   // unused numbers
 	cached int64      // bytes of rules that only Spec keeps
+
+	weights atomic.Int64          // the sum of every limit's bytes
+	largest atomic.Pointer[limit] // the last seen to take over half of the cap
 }
 
 // rule is a spec with a number, by which buckets remember it.
@@ -193,6 +196,12 @@ func (b *Book) count(total, side int64) {
 	}
 }
 
+// weigh adds to the bytes of l's buckets.
+func (b *Book) weigh(l *limit, bytes int64) {
+	l.bytes.Add(bytes)
+	b.weights.Add(bytes)
+}
+
 // admits reports whether the named limit may have another key.
 //
 // A limit may grow while it is less than 16 times the free part of the first
@@ -206,7 +215,16 @@ func (b *Book) admits(name string) bool {
 	}
 	var own int64
 	if l, ok := b.byName.Load(name); ok {
-		own = l.(*limit).bytes.Load()
+		if own = l.(*limit).bytes.Load(); own > b.maxBytes/2 {
+			b.largest.Store(l.(*limit))
+		}
+	}
+	// Copies are never refused, so other owners can push a limit past the point
+	// where it stops here. That must not use up the room kept for small limits.
+	if l := b.largest.Load(); l != nil && own < b.maxBytes/128 {
+		share := float64(l.bytes.Load()) / float64(max(b.weights.Load(), 1))
+		its := int64(share * float64(used-b.side.Load())) // with its part of the tables' slack
+		used -= max(its-(b.maxBytes-2*sixteenth), 0)
 	}
 	switch {
 	case own == 0:

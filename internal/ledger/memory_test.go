@@ -52,6 +52,7 @@ func (s *shelf) sweep(now Instant, budget int) {
 func heapBytes() int64 {
 	var stats runtime.MemStats
 	runtime.GC()
+	runtime.GC() // a pool lets go on the second
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
 }
@@ -61,6 +62,7 @@ func TestBytesPerKey(t *testing.T) {
 	short, long := mustSpec(t, "api", bucket.TokenBucket(1, sec, 0)), mustSpec(t, "api", bucket.TokenBucket(1, day, 0))
 	before := heapBytes()
 	s := newShelf(0, 4096)
+	empty := heapBytes() // the partitions themselves stay
 	for n := range keys {
 		spec := short
 		if n%10 == 0 {
@@ -79,7 +81,7 @@ func TestBytesPerKey(t *testing.T) {
 		t.Fatalf("with a tenth of the keys, %d of %d bytes are left; usage is %+v", left, heap, s.book.Usage())
 	}
 	s.sweep(origin.Add(day), 1000)
-	if left := heapBytes() - before; left > heap/100 || s.book.Usage().Bytes != 0 {
+	if left := heapBytes() - empty; left > heap/100 || s.book.Usage().Bytes != 0 {
 		t.Fatalf("with no keys, %d bytes are left; usage is %+v", left, s.book.Usage())
 	}
 }

@@ -108,7 +108,7 @@ func (s *store) shrinkLog(at *place, st *state) {
 func (s *store) resizeLog(at *place, room int) {
 	was := len(at.entry)
 	at.ref, at.entry = s.table.Resize(at.ref, logHeader+room*markBytes)
-	at.rule.limit.bytes.Add(int64(len(at.entry) - was))
+	s.book.weigh(at.rule.limit, int64(len(at.entry)-was))
 	s.account()
 }
 
@@ -170,7 +170,7 @@ func weight(at *place) int64 {
 func (s *store) insert(spec *Spec, key string) place {
 	at := place{rule: s.book.acquire(spec)}
 	at.ref, at.entry = s.table.Insert(spec.salt, key, at.rule.number, firstValueSize(spec.Rule.Algorithm))
-	at.rule.limit.bytes.Add(weight(&at))
+	s.book.weigh(at.rule.limit, weight(&at))
 	s.book.keys.Add(1)
 	s.account()
 	return at
@@ -178,7 +178,7 @@ func (s *store) insert(spec *Spec, key string) place {
 
 func (s *store) delete(at *place) {
 	s.table.Delete(at.ref)
-	at.rule.limit.bytes.Add(-weight(at))
+	s.book.weigh(at.rule.limit, -weight(at))
 	s.book.keys.Add(-1)
 	at.rule.release()
 }

@@ -1,6 +1,7 @@
 package asker
 
 import (
+	"math"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -19,6 +20,10 @@ const (
 	heatShift = 27
 	// A key cools when it has had fewer calls than this in two scans.
 	coolBelow = 4
+	// Counting a remembered refusal is a tenth of its cost, so from sampleFrom
+	// calls a scan, two million a second, only one in sampleOneIn is counted.
+	sampleFrom  = 100_000
+	sampleOneIn = 32
 	// rememberFor bounds how long a refusal is repeated without asking, so that
 	// refunds, resets and new rules show promptly.
 	rememberFor = 100 * time.Millisecond
@@ -46,6 +51,7 @@ type hotKey struct {
 	hash    uint64
 	lease   atomic.Pointer[lease]
 	refusal atomic.Pointer[refusal]
+	sampled atomic.Bool // its refusals are
 
 	tier     string
 	calls    int64   // since the last scan
@@ -101,7 +107,11 @@ func (a *Asker) Quick(hash uint64, op *ledger.Op, now ledger.Instant, res *ledge
 		}
 	}
 	if h.repeatRefusal(op, now, res) {
-		s.refused.Add(1)
+		if !h.sampled.Load() {
+			s.refused.Add(1)
+		} else if uint64(now)*0x9E3779B97F4A7C15 < math.MaxUint64/sampleOneIn {
+			s.refused.Add(sampleOneIn)
+		}
 		return true
 	}
 	return false
@@ -234,6 +244,7 @@ func (a *Asker) tendLeases(now ledger.Instant) {
 		case now.Sub(held.asked) >= renewAfter:
 			a.askLease(h, now)
 		}
+		h.sampled.Store(h.calls > sampleFrom && h.earlier > sampleFrom)
 		h.calls, h.earlier = 0, h.calls
 		kept = append(kept, h)
 	}

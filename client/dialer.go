@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,13 +9,9 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
-
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/status"
 
 	"github.com/rlnode/rlnode/transport"
 )
@@ -32,7 +29,7 @@ const (
 type dialer struct {
 	fleet   *fleet
 	seeds   []seed
-	options []grpc.DialOption
+	config  transport.ClientConfig
 	refused chan error // credentials
 
 	mu   sync.Mutex
@@ -64,25 +61,18 @@ func newDialer(cfg Config, f *fleet) (*dialer, error) {
 		}
 		d.seeds = append(d.seeds, seed{host: host, port: port})
 	}
-	if cfg.TLS == nil || cfg.TLS.ServerName == "" {
-		d.options = append(d.options, grpc.WithAuthority(net.JoinHostPort(d.seeds[0].host, strconv.Itoa(int(d.seeds[0].port)))))
+	if strings.ContainsFunc(cfg.Token, func(c rune) bool { return c < ' ' || c > '~' }) {
+		return nil, errors.New("rlnode: Token: must be printable ASCII, with no line break")
 	}
-	if cfg.TLS != nil {
-		d.options = append(d.options, grpc.WithTransportCredentials(credentials.NewTLS(cfg.TLS)))
+	first := d.seeds[0]
+	d.config = transport.ClientConfig{Self: transport.Hello{ID: f.links.Self()}, Token: cfg.Token, TLS: cfg.TLS.Clone()}
+	if secure := d.config.TLS; secure != nil {
+		secure.ServerName = cmp.Or(secure.ServerName, first.host)
+		first.host = secure.ServerName
 	}
-	if cfg.Token != "" {
-		d.options = append(d.options, grpc.WithPerRPCCredentials(bearer(cfg.Token)))
-	}
+	d.config.Authority = net.JoinHostPort(first.host, strconv.Itoa(int(first.port)))
 	return d, nil
 }
-
-type bearer string
-
-func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
-	return map[string]string{"authorization": "Bearer " + string(b)}, nil
-}
-
-func (bearer) RequireTransportSecurity() bool { return false }
 
 func (d *dialer) run(ctx context.Context) {
 	var streams sync.WaitGroup
@@ -176,12 +166,14 @@ func (d *dialer) lookUp(ctx context.Context) {
 func (d *dialer) dial(ctx context.Context, addr netip.AddrPort, leaving func()) {
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
-	err := transport.DialClient(ctx, addr.String(), transport.Hello{ID: d.fleet.links.Self()}, endpoint{d.fleet, hangUp, leaving}, d.options...)
+	cfg := d.config
+	cfg.Endpoint = endpoint{d.fleet, hangUp, leaving}
+	err := transport.DialClient(ctx, addr.String(), cfg)
 	if ctx.Err() != nil {
 		return
 	}
 	d.note(fmt.Errorf("%s: %w", addr, err))
-	if code := status.Code(err); code == codes.Unauthenticated || code == codes.PermissionDenied {
+	if transport.Denied(err) {
 		select {
 		case d.refused <- err:
 			d.fleet.log.Error("a node refused this client's credentials", "addr", addr, "error", err)

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"context"
 	"errors"
 	"slices"
 
@@ -21,14 +20,14 @@ type endpoint struct {
 	leaving func()
 }
 
-func (e endpoint) Open(_ context.Context, remote transport.Hello, wake func()) (transport.Link, error) {
+func (e endpoint) Open(remote transport.Hello, sender transport.Sender) (transport.Link, error) {
 	f := e.fleet
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.streamTo(remote.ID) != nil {
 		return nil, errors.New("there is a stream to this node already")
 	}
-	s := &stream{Conn: f.links.Open(remote.ID, false, wake), endpoint: e}
+	s := &stream{Conn: f.links.Open(remote.ID, false, sender), endpoint: e}
 	f.streams = append(f.streams, s)
 	f.ping(s)
 	return s, nil

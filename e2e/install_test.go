@@ -80,9 +80,7 @@ func TestFromOutsideTheCheckout(t *testing.T) {
 			writeFile(t, filepath.Join(dir, "main.go"), c.source)
 			output(t, goOutside(dir, "mod", "init", "example.com/app"))
 			output(t, goOutside(dir, "get", module+"/"+c.name+"@v0.1.0"))
-			// Without the tag, gRPC links a debug page whose templates make the
-			// linker keep every exported method: docs/performance.md has both sizes.
-			output(t, goOutside(dir, "build", "-tags", "grpcnotrace", "-o", "app", "."))
+			output(t, goOutside(dir, "build", "-o", "app", "."))
 			app := filepath.Join(dir, "app")
 			if got := output(t, command(dir, app, faces[2])); got != "true <nil>\ntrue <nil>\nfalse <nil>" {
 				t.Errorf("the program printed:\n%s", got)

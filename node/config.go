@@ -40,7 +40,7 @@ type Config struct {
 	// The default, 2, survives any one failure; each further one adds a hop to
 	// every yes. The highest value among the members applies.
 	Replicas int
-	// ClientAddr is where the server given to ServeClients listens, so that
+	// ClientAddr is where this node's server.Server listens for gRPC, so that
 	// clients can reach every node. A wildcard host means Advertise's.
 	ClientAddr string
 

@@ -1,13 +1,10 @@
 package node
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-
-	"google.golang.org/grpc"
 
 	"github.com/rlnode/rlnode/internal/clock"
 	"github.com/rlnode/rlnode/internal/cluster"
@@ -147,26 +144,25 @@ func (n *Node) SetSecrets(secrets []string) error {
 	return s.gossip.SetKeys(s.keys.Gossip())
 }
 
-// ServeClients registers on s the stream that package client uses. s's
-// interceptors decide who may open one; admin says, from a stream's context,
-// whether its caller may reset keys. A nil admin lets nobody.
-func (n *Node) ServeClients(s grpc.ServiceRegistrar, admin func(context.Context) bool) {
-	transport.RegisterClients(s, n.self, endpoint{node: n, clients: true, admin: admin})
+// ServeClient runs the stream of a Go client that has been authenticated, and
+// lets it reset keys if it is an admin. Package server calls it.
+func (n *Node) ServeClient(s transport.Stream, admin bool) error {
+	return transport.ServeClient(s, n.self, endpoint{node: n, clients: true, admin: admin})
 }
 
 // endpoint joins streams to the node's machine.
 type endpoint struct {
 	node    *Node
 	clients bool
-	admin   func(context.Context) bool
+	admin   bool
 }
 
-func (e endpoint) Open(ctx context.Context, remote transport.Hello, wake func()) (transport.Link, error) {
+func (e endpoint) Open(remote transport.Hello, s transport.Sender) (transport.Link, error) {
 	n := e.node
 	if link.IsClient(remote.ID) != e.clients {
 		return nil, errors.New("clients and peers each have their own port")
 	}
-	conn, err := n.machine.Open(remote.ID, e.admin != nil && e.admin(ctx), wake, n.clock.Now())
+	conn, err := n.machine.Open(remote.ID, e.admin, s, n.clock.Now())
 	if err != nil {
 		return nil, err
 	}

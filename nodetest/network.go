@@ -1,13 +1,13 @@
 package nodetest
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"testing"
 
 	"github.com/rlnode/rlnode/internal/clock"
 	"github.com/rlnode/rlnode/internal/cluster"
+	"github.com/rlnode/rlnode/internal/link"
 	"github.com/rlnode/rlnode/internal/membership"
 	"github.com/rlnode/rlnode/internal/roster"
 	"github.com/rlnode/rlnode/internal/testbed"
@@ -128,16 +128,16 @@ func connect(a, b *host) *pipe {
 	var woken [2]chan struct{}
 	for i, ends := range [2][2]*host{{a, b}, {b, a}} {
 		woken[i] = make(chan struct{}, 1)
-		link, err := ends[0].endpoint.Open(context.Background(), ends[1].self, func() {
+		end, err := ends[0].endpoint.Open(ends[1].self, link.WakeFunc(func() {
 			select {
 			case woken[i] <- struct{}{}:
 			default:
 			}
-		})
+		}))
 		if err != nil {
 			panic(err) // two nodes never refuse each other
 		}
-		p.links[i] = link
+		p.links[i] = end
 	}
 	for i := range woken {
 		p.pumping.Go(func() { p.pump(p.links[i], p.links[1-i], woken[i]) })

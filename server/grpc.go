@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
@@ -25,7 +26,9 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/rlnode/rlnode/api/rlnodev1"
+	"github.com/rlnode/rlnode/internal/framepb"
 	"github.com/rlnode/rlnode/internal/grpclimit"
+	"github.com/rlnode/rlnode/internal/grpcwire"
 	"github.com/rlnode/rlnode/transport"
 )
 
@@ -41,11 +44,10 @@ func (s *Server) startGRPC() {
 	opts := []grpc.ServerOption{
 		grpc.InTapHandle(s.authenticate),
 		grpc.StreamInterceptor(s.guardStream),
-		grpc.UnknownServiceHandler(s.clients.serve),
 		grpc.NumStreamWorkers(uint32(streamWorkersPerCore * runtime.GOMAXPROCS(0))),
 		grpc.StaticStreamWindowSize(1 << 20),
 		grpc.StaticConnWindowSize(4 << 20),
-		grpc.MaxRecvMsgSize(transport.MaxClientMessage),
+		grpc.MaxRecvMsgSize(transport.MaxClientFrame + grpcwire.Overhead),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		// Above what the gates admit, so that a client hears a refusal instead of queueing.
 		grpc.MaxConcurrentStreams(uint32(min(int64(s.bounds.Calls)+int64(s.bounds.Waiting)+int64(s.bounds.Streams)+maxProbes, math.MaxInt32))),
@@ -53,14 +55,16 @@ func (s *Server) startGRPC() {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 20 * time.Second, MaxConnectionIdle: idleTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	}
+	creds := insecure.NewCredentials()
 	if s.trust.hasTLS() {
-		opts = append(opts, grpc.Creds(credentials.NewTLS(s.trust.tlsConfig("h2"))))
+		creds = credentials.NewTLS(s.trust.tlsConfig("h2"))
 	}
-	s.grpc = grpc.NewServer(opts...)
+	s.grpc = grpc.NewServer(append(opts, grpc.Creds(sortingCredentials{creds, s}))...)
 
 	calls := gatedRegistrar{s, s.load.calls}
 	rlnodev1.RegisterLimiterServer(calls, limiterService{Server: s})
 	rlnodev1.RegisterClusterServer(calls, clusterService{Server: s})
+	framepb.RegisterClientServer(s.grpc, clientService{Server: s})
 	s.gubernator.Register(calls)
 	if s.envoy != nil {
 		s.envoy.Register(calls)
@@ -120,17 +124,24 @@ func rpcOf(ctx context.Context) *rpc { return ctx.Value(rpcKey{}).(*rpc) }
 // authenticate runs on a connection's reader, so a refused call costs no goroutine or buffer.
 func (s *Server) authenticate(ctx context.Context, info *tap.Info) (context.Context, error) {
 	c := &rpc{role: s.grpcRole(ctx, info.Header["authorization"])}
-	need := needOf(info.FullMethodName)
-	if err := c.role.permits(need); errors.Is(err, errNoCredential) {
-		return ctx, status.Error(codes.Unauthenticated, err.Error())
-	} else if err != nil {
-		return ctx, grpclimit.Status(err)
-	}
-	if need != anyone && !s.serving.Load() {
-		return ctx, grpclimit.Status(errStarting)
+	if err := s.admitRPC(c.role, needOf(info.FullMethodName)); err != nil {
+		return ctx, err
 	}
 	c.Context, c.cancel = context.WithCancel(ctx) // gRPC cancels ctx when the call ends
 	return c, nil
+}
+
+// admitRPC returns the status that refuses a call, or nil.
+func (s *Server) admitRPC(has, need role) error {
+	if err := has.permits(need); errors.Is(err, errNoCredential) {
+		return status.Error(codes.Unauthenticated, err.Error())
+	} else if err != nil {
+		return grpclimit.Status(err)
+	}
+	if need != anyone && !s.serving.Load() {
+		return grpclimit.Status(errStarting)
+	}
+	return nil
 }
 
 func (s *Server) grpcRole(ctx context.Context, authorization []string) role {
@@ -174,64 +185,41 @@ func (r gatedRegistrar) guard(next grpc.MethodHandler) grpc.MethodHandler {
 	}
 }
 
-// guardStream bounds the open streams, and ends one on shutdown or when its
-// credential no longer grants what it did.
 func (s *Server) guardStream(impl any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
 	gate := s.load.streams
 	if needOf(info.FullMethod) == anyone {
 		gate = s.load.probes
 	}
+	c := rpcOf(stream.Context())
+	authorization := metadata.ValueFromIncomingContext(c, "authorization")
+	entitled := func() bool { return s.grpcRole(c, authorization) >= c.role }
+	return s.holdStream(gate, entitled, c.cancel, func() error { return next(impl, stream) })
+}
+
+// holdStream runs serve if the gate has room. It calls end on shutdown, or
+// when the stream's credential no longer grants what it did.
+func (s *Server) holdStream(gate *gate, entitled func() bool, end func(), serve func() error) error {
 	if err := gate.enter(1); err != nil {
 		return grpclimit.Status(err)
 	}
 	defer gate.leave(1)
 
-	c := rpcOf(stream.Context())
 	ended := make(chan struct{})
 	defer close(ended)
 	s.wg.Go(func() {
-		authorization := metadata.ValueFromIncomingContext(c, "authorization")
-		for {
-			tokens := s.trust.tokens.Load()
-			if s.grpcRole(c, authorization) < c.role {
-				c.cancel()
-				return
-			}
+		for tokens := s.trust.tokens.Load(); entitled(); tokens = s.trust.tokens.Load() {
 			select {
 			case <-tokens.replaced:
 			case <-s.stopping.Done():
-				c.cancel()
+				end()
 				return
 			case <-ended:
 				return
 			}
 		}
+		end()
 	})
-	return next(impl, stream)
-}
-
-// lateService holds the Go client's stream. Only a running node can register
-// it, and gRPC takes no registration once it accepts connections.
-type lateService struct {
-	streams map[string]func(grpc.ServerStream) error
-}
-
-func (l *lateService) RegisterService(desc *grpc.ServiceDesc, impl any) {
-	if l.streams == nil {
-		l.streams = make(map[string]func(grpc.ServerStream) error)
-	}
-	for _, d := range desc.Streams {
-		l.streams["/"+desc.ServiceName+"/"+d.StreamName] = func(stream grpc.ServerStream) error { return d.Handler(impl, stream) }
-	}
-}
-
-func (l *lateService) serve(_ any, stream grpc.ServerStream) error {
-	method, _ := grpc.MethodFromServerStream(stream)
-	// A method that needs no credential may arrive before Serve has filled streams.
-	if needOf(method) != anyone && l.streams[method] != nil {
-		return l.streams[method](stream)
-	}
-	return status.Errorf(codes.Unimplemented, "unknown method %.128q", method)
+	return serve()
 }
 
 // publishHealth mirrors /readyz. Envoy's deployments ask for the name "ratelimit".

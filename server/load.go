@@ -94,7 +94,7 @@ func (l *gatedListener) Accept() (net.Conn, error) {
 			return nil, err
 		}
 		if l.gate.enter(1) == nil {
-			return &gatedConn{halfCloser: quickconn.Wrap(c).(halfCloser), gate: l.gate}, nil
+			return &gatedConn{Conn: quickconn.Wrap(c), gate: l.gate}, nil
 		}
 		// A new connection's send buffer is empty, so this does not block.
 		_ = c.SetWriteDeadline(time.Now().Add(time.Second))
@@ -103,19 +103,13 @@ func (l *gatedListener) Accept() (net.Conn, error) {
 	}
 }
 
-// halfCloser is a TCP connection. net/http needs CloseWrite to finish a refusal before it closes.
-type halfCloser interface {
-	net.Conn
-	CloseWrite() error
-}
-
 type gatedConn struct {
-	halfCloser
+	*quickconn.Conn
 	gate *gate
 	once sync.Once
 }
 
 func (c *gatedConn) Close() error {
 	c.once.Do(func() { c.gate.leave(1) })
-	return c.halfCloser.Close()
+	return c.Conn.Close()
 }

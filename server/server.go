@@ -47,10 +47,9 @@ type Server struct {
 	load    load
 	rules   ruleCache
 
-	// Serve sets these three before serving. Every route to them checks serving first.
+	// Serve sets these two before serving. Every route to them checks serving first.
 	node    *node.Node
 	limiter struct{ bucket.Limiter } // node, for the faces that are built before it exists
-	clients lateService
 	serving atomic.Bool
 
 	envoy      *envoy.Service // nil when off
@@ -141,7 +140,6 @@ func (s *Server) bind(face, addr string, insecure bool) (net.Listener, error) {
 // Serve starts answering from n, and returns at once. Call it once.
 func (s *Server) Serve(n *node.Node) {
 	s.node, s.limiter.Limiter = n, n
-	n.ServeClients(&s.clients, isAdmin)
 	s.registry.MustRegister(metrics.Collector(n))
 	s.serving.Store(true)
 

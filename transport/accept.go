@@ -1,111 +1,76 @@
 package transport
 
 import (
-	"net"
+	"crypto/tls"
+	"errors"
+	"io"
 	"strconv"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/metadata"
-	grpcpeer "google.golang.org/grpc/peer"
-	"google.golang.org/grpc/status"
 
-	"github.com/rlnode/rlnode/transport/internal/framepb"
-)
-
-const (
-	maxHeaderBytes = 16 << 10
-	// idleTimeout closes connections that open no stream.
-	idleTimeout = 10 * time.Second
+	"github.com/rlnode/rlnode/internal/grpcwire"
 )
 
 var (
-	errClosing  = status.Error(codes.Unavailable, "the node is closing")
-	errNotAsked = status.Error(codes.NotFound, "the process that was dialled is not at this address")
+	errClosing  = grpcwire.Errorf(codes.Unavailable, "the node is closing")
+	errNotAsked = grpcwire.Errorf(codes.NotFound, "the process that was dialled is not at this address")
 )
 
-func (m *Mesh) newServer() *grpc.Server {
-	creds := insecure.NewCredentials()
-	if m.cfg.Trust != nil {
-		creds = credentials.NewTLS(m.cfg.Trust.ServerTLS())
+// listen serves peers until the mesh or the port is closed.
+func (m *Mesh) listen() {
+	for {
+		conn, err := m.cfg.Port.peers.Accept()
+		if err != nil {
+			return
+		}
+		m.workers.Go(func() { m.serve(conn.(*inbound)) })
 	}
-	s := grpc.NewServer(
-		grpc.Creds(connCredentials{creds}),
-		grpc.ForceServerCodecV2(&m.codec),
-		grpc.StaticStreamWindowSize(streamWindow),
-		grpc.StaticConnWindowSize(connWindow),
-		grpc.MaxRecvMsgSize(MaxFrame+maxFrameHeader),
-		grpc.MaxHeaderListSize(maxHeaderBytes),
-		grpc.MaxConcurrentStreams(1),
-		grpc.ConnectionTimeout(handshakeTimeout),
-		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: idleTimeout}),
-		grpc.WaitForHandlers(true),
-	)
-	framepb.RegisterPeerServer(s, peerService{mesh: m})
-	return s
 }
 
-// connCredentials shows a handler its connection, which gRPC otherwise gives it no way to close.
-type connCredentials struct {
-	credentials.TransportCredentials
-}
-
-type connInfo struct {
-	credentials.AuthInfo
-	conn net.Conn
-}
-
-func (c connCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	conn, info, err := c.TransportCredentials.ServerHandshake(raw)
-	return conn, connInfo{info, raw}, err
-}
-
-type peerService struct {
-	framepb.UnimplementedPeerServer
-	mesh *Mesh
-}
-
-func (p peerService) Stream(stream framepb.Peer_StreamServer) error {
-	m := p.mesh
-	s, link, err := m.accept(stream)
+func (m *Mesh) serve(conn *inbound) {
+	defer conn.Close()
+	var secure *tls.Config
+	if m.cfg.Trust != nil {
+		secure = m.cfg.Trust.ServerTLS()
+	}
+	late := time.AfterFunc(handshakeTimeout, func() { conn.Close() })
+	stream, err := grpcwire.Accept(grpcwire.Secure(conn, secure), conn.Conn, nil, peerMethod)
+	if late.Stop(); err != nil {
+		return
+	}
+	s := &session{conn: conn, stream: stream}
+	link, err := m.accept(s)
 	if err != nil {
-		stream.SetTrailer(m.self.metadata())
-		return err
+		stream.End(err, m.self.metadata())
+		return
 	}
 	if stream.SendHeader(m.self.metadata()) != nil {
 		s.abort()
 	}
-	m.run(s, stream, link)
-	return nil
+	if err := m.run(s, link); errors.Is(err, io.EOF) {
+		stream.End(nil, nil)
+	}
 }
 
-func (m *Mesh) accept(stream grpc.ServerStream) (*session, Link, error) {
-	md, _ := metadata.FromIncomingContext(stream.Context())
-	remote, err := readGreeting(md)
+func (m *Mesh) accept(s *session) (Link, error) {
+	remote, err := readGreeting(s.stream.Header())
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	if remote.Cluster != m.self.Cluster {
-		return nil, nil, status.Errorf(codes.PermissionDenied, "%q is in cluster %q and %q is in cluster %q",
+		return nil, grpcwire.Errorf(codes.PermissionDenied, "%q is in cluster %q and %q is in cluster %q",
 			m.self.Name, m.self.Cluster, remote.Name, remote.Cluster)
 	}
 	if err := m.self.checkVersion(remote); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	if text(md, keyTo) != strconv.FormatUint(m.self.ID, 10) {
-		return nil, nil, errNotAsked
+	if grpcwire.Only(s.stream.Header(), keyTo) != strconv.FormatUint(m.self.ID, 10) {
+		return nil, errNotAsked
 	}
 	m.doubtOthersAt(remote.Hello)
-	from, _ := grpcpeer.FromContext(stream.Context())
-	info := from.AuthInfo.(connInfo)
-	secured, _ := info.AuthInfo.(credentials.TLSInfo)
-	s := &session{remote: remote.Hello, conn: info.conn, tls: secured.State}
-	link, err := m.open(stream.Context(), s)
-	return s, link, err
+	s.remote = remote.Hello
+	return m.open(s)
 }
 
 // doubtOthersAt checks on the wanted peers whose address a caller claims. The

@@ -7,17 +7,17 @@ import (
 	"strings"
 	"testing"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
+
+	"github.com/rlnode/rlnode/internal/grpcwire"
+	"github.com/rlnode/rlnode/internal/quickconn"
 )
 
-// front is a node's public gRPC server, with the default codec.
+// front is a node's public port, which wants a token.
 type front struct {
 	*endpoint
-	server *grpc.Server
-	addr   string
+	addr string
+	stop func()
 }
 
 func serve(t *testing.T) front {
@@ -26,36 +26,47 @@ func serve(t *testing.T) front {
 	if err != nil {
 		t.Fatal(err)
 	}
-	auth := func(srv any, s grpc.ServerStream, _ *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-		if len(metadata.ValueFromIncomingContext(s.Context(), "token")) == 0 {
-			return status.Error(codes.Unauthenticated, "no token")
+	ctx, stop := context.WithCancel(t.Context())
+	context.AfterFunc(ctx, func() { l.Close() })
+	f := front{newEndpoint(t), l.Addr().String(), stop}
+	go func() {
+		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
+			go f.serve(ctx, quickconn.Wrap(conn))
 		}
-		return handler(srv, s)
-	}
-	f := front{newEndpoint(t), grpc.NewServer(grpc.StreamInterceptor(auth), grpc.MaxRecvMsgSize(MaxClientMessage)), l.Addr().String()}
-	RegisterClients(f.server, Hello{ID: 1, Name: "node"}, f.endpoint)
-	go func() { _ = f.server.Serve(l) }()
-	t.Cleanup(f.server.Stop)
+	}()
 	return f
 }
 
-func withToken(t *testing.T) context.Context {
-	return metadata.AppendToOutgoingContext(t.Context(), "token", "t")
+func (f front) serve(ctx context.Context, conn *quickconn.Conn) {
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	s, err := grpcwire.Accept(conn, conn, nil, ClientMethod)
+	switch {
+	case err != nil:
+		conn.Close()
+	case grpcwire.Only(s.Header(), "authorization") != "Bearer t":
+		s.End(grpcwire.Errorf(codes.Unauthenticated, "no token"), nil)
+	default:
+		s.End(ServeClient(s, Hello{ID: 1, Name: "node"}, f.endpoint), nil)
+	}
+}
+
+func clientConfig(e *endpoint) ClientConfig {
+	return ClientConfig{Self: Hello{ID: 2, Name: "client"}, Endpoint: e, Token: "t"}
 }
 
 func (f front) dial(ctx context.Context) (atClient, atNode *link, ended chan error) {
 	f.t.Helper()
 	e, ended := newEndpoint(f.t), make(chan error, 1)
-	go func() { ended <- DialClient(ctx, f.addr, Hello{ID: 2, Name: "client"}, e) }()
+	go func() { ended <- DialClient(ctx, f.addr, clientConfig(e)) }()
 	return next(f.t, e.links), next(f.t, f.links), ended
 }
 
 func TestAClientTalksAndFlushesAsItLeaves(t *testing.T) {
-	ctx, cancel := context.WithCancel(withToken(t))
+	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	atClient, atNode, ended := serve(t).dial(ctx)
-	if atClient.remote.Name != "node" || atNode.remote.Name != "client" || metadata.ValueFromIncomingContext(atNode.ctx, "token") == nil {
-		t.Errorf("introduced as %+v and %+v, or the context lost its token", atClient.remote, atNode.remote)
+	if atClient.remote.Name != "node" || atNode.remote.Name != "client" {
+		t.Errorf("introduced as %+v and %+v", atClient.remote, atNode.remote)
 	}
 	talk(atClient, atNode)
 	atClient.send([]byte("last words"))
@@ -70,19 +81,14 @@ func TestAClientTalksAndFlushesAsItLeaves(t *testing.T) {
 
 func TestARefusedClientGetsTheStatus(t *testing.T) {
 	f, e := serve(t), newEndpoint(t)
-	if err := DialClient(t.Context(), f.addr, Hello{}, e); status.Code(err) != codes.Unauthenticated {
+	if err := DialClient(t.Context(), f.addr, ClientConfig{Endpoint: e}); !Denied(err) {
 		t.Errorf("no token: %v", err)
 	}
-	conn, err := grpc.NewClient(f.addr, clientDefaults()...)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer conn.Close()
-	if err := runClient(withToken(t), conn, greeting{oldest: 7, newest: 8}, e); err == nil || !strings.Contains(err.Error(), "speaks 7 to 8") {
+	if err := runClient(t.Context(), f.addr, clientConfig(e), greeting{oldest: 7, newest: 8}); err == nil || !strings.Contains(err.Error(), "speaks 7 to 8") {
 		t.Errorf("a later version: %v", err)
 	}
-	f.refuseWith(status.Error(codes.ResourceExhausted, "too many clients"))
-	if err := DialClient(withToken(t), f.addr, Hello{}, e); status.Code(err) != codes.ResourceExhausted {
+	f.refuseWith(grpcwire.Errorf(codes.ResourceExhausted, "too many clients"))
+	if err := DialClient(t.Context(), f.addr, clientConfig(e)); grpcwire.CodeOf(err) != codes.ResourceExhausted {
 		t.Errorf("refused by the endpoint: %v", err)
 	}
 	if len(e.links)+len(f.links) > 0 {
@@ -95,13 +101,13 @@ func TestWhatEndsAClientsStream(t *testing.T) {
 		cause func(f front, atClient, atNode *link)
 		want  codes.Code
 	}{
-		"the server stops": {func(f front, _, _ *link) { f.server.Stop() }, codes.Unavailable},
+		"the server stops": {func(f front, _, _ *link) { f.stop() }, codes.Unavailable},
 		"the node's link fails": {func(_ front, atClient, atNode *link) {
-			atNode.handle(func([]byte) error { return status.Error(codes.InvalidArgument, "garbled") })
+			atNode.handle(func([]byte) error { return grpcwire.Errorf(codes.InvalidArgument, "garbled") })
 			atClient.send([]byte{1})
 		}, codes.InvalidArgument},
 		"the client's link fails": {func(_ front, atClient, atNode *link) {
-			atClient.handle(func([]byte) error { return status.Error(codes.DataLoss, "garbled") })
+			atClient.handle(func([]byte) error { return grpcwire.Errorf(codes.DataLoss, "garbled") })
 			atNode.send([]byte{1})
 		}, codes.DataLoss},
 		"a frame is too large": {func(_ front, atClient, atNode *link) {
@@ -112,9 +118,9 @@ func TestWhatEndsAClientsStream(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := serve(t)
-			atClient, atNode, ended := f.dial(withToken(t))
+			atClient, atNode, ended := f.dial(t.Context())
 			c.cause(f, atClient, atNode)
-			if err := next(t, ended); status.Code(err) != c.want {
+			if err := next(t, ended); grpcwire.CodeOf(err) != c.want {
 				t.Errorf("ended with %v, want %v", err, c.want)
 			}
 			next(t, atNode.closed)
@@ -125,14 +131,14 @@ func TestWhatEndsAClientsStream(t *testing.T) {
 
 func TestAStalledSideDoesNotHoldTheOther(t *testing.T) {
 	t.Run("client", func(t *testing.T) {
-		atClient, atNode, _ := serve(t).dial(withToken(t))
+		atClient, atNode, _ := serve(t).dial(t.Context())
 		defer stall(atNode, atClient)()
 		atNode.handle(func([]byte) error { return errors.New("too slow") })
 		atClient.send([]byte{1})
 		next(t, atNode.closed)
 	})
 	t.Run("node", func(t *testing.T) {
-		ctx, cancel := context.WithCancel(withToken(t))
+		ctx, cancel := context.WithCancel(t.Context())
 		atClient, atNode, ended := serve(t).dial(ctx)
 		defer stall(atClient, atNode)()
 		cancel()

@@ -1,17 +1,11 @@
 package transport
 
 import (
-	"errors"
-	"fmt"
-	"io"
 	"strconv"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/status"
 
-	"github.com/rlnode/rlnode/transport/internal/framepb"
+	"github.com/rlnode/rlnode/internal/grpcwire"
 )
 
 // The dialer greets in its request's metadata. The other side greets in its
@@ -36,35 +30,27 @@ type greeting struct {
 
 func greet(self Hello) greeting { return greeting{self, MinVersion, Version} }
 
-func (g greeting) pairs() []string {
-	return []string{
-		keyID, strconv.FormatUint(g.ID, 10),
-		keyName, g.Name,
-		keyAddr, g.Addr,
-		keyCluster, g.Cluster,
-		keyVersion, strconv.FormatUint(g.newest, 10),
-		keyMinVersion, strconv.FormatUint(g.oldest, 10),
+func (g greeting) metadata() grpcwire.Metadata {
+	return grpcwire.Metadata{
+		keyID:         {strconv.FormatUint(g.ID, 10)},
+		keyName:       {g.Name},
+		keyAddr:       {g.Addr},
+		keyCluster:    {g.Cluster},
+		keyVersion:    {strconv.FormatUint(g.newest, 10)},
+		keyMinVersion: {strconv.FormatUint(g.oldest, 10)},
 	}
 }
 
-func (g greeting) metadata() metadata.MD { return metadata.Pairs(g.pairs()...) }
-
-func text(md metadata.MD, key string) string {
-	if values := md[key]; len(values) == 1 {
-		return values[0]
-	}
-	return ""
-}
-
-func readGreeting(md metadata.MD) (greeting, error) {
-	id, badID := strconv.ParseUint(text(md, keyID), 10, 64)
-	oldest, badOldest := strconv.ParseUint(text(md, keyMinVersion), 10, 32)
-	newest, badNewest := strconv.ParseUint(text(md, keyVersion), 10, 32)
+func readGreeting(md grpcwire.Metadata) (greeting, error) {
+	text := func(key string) string { return grpcwire.Only(md, key) }
+	id, badID := strconv.ParseUint(text(keyID), 10, 64)
+	oldest, badOldest := strconv.ParseUint(text(keyMinVersion), 10, 32)
+	newest, badNewest := strconv.ParseUint(text(keyVersion), 10, 32)
 	if badID != nil || badOldest != nil || badNewest != nil {
-		return greeting{}, status.Errorf(codes.InvalidArgument,
+		return greeting{}, grpcwire.Errorf(codes.InvalidArgument,
 			"not an rlnode stream: the metadata needs numbers in %s, %s and %s", keyID, keyVersion, keyMinVersion)
 	}
-	return greeting{Hello{id, text(md, keyName), text(md, keyAddr), text(md, keyCluster)}, oldest, newest}, nil
+	return greeting{Hello{id, text(keyName), text(keyAddr), text(keyCluster)}, oldest, newest}, nil
 }
 
 // checkVersion refuses a process with which g shares no protocol version.
@@ -72,25 +58,7 @@ func (g greeting) checkVersion(remote greeting) error {
 	if remote.newest >= g.oldest && g.newest >= remote.oldest {
 		return nil
 	}
-	return status.Errorf(codes.FailedPrecondition,
+	return grpcwire.Errorf(codes.FailedPrecondition,
 		"%q speaks protocol versions %d to %d and %q speaks %d to %d: upgrade the older one",
 		g.Name, g.oldest, g.newest, remote.Name, remote.oldest, remote.newest)
-}
-
-// awaitAnswer waits for the other side to accept or refuse a new stream. With a
-// refusal it still returns who answered, if they said.
-func (g greeting) awaitAnswer(s grpc.ClientStream) (greeting, error) {
-	header, _ := s.Header() // a failure shows, with its cause, in RecvMsg
-	if remote, err := readGreeting(header); err == nil {
-		return remote, g.checkVersion(remote)
-	}
-	err := s.RecvMsg(new(framepb.Frame))
-	if err == nil {
-		return greeting{}, errors.New("the other side sent a frame without introducing itself")
-	}
-	if errors.Is(err, io.EOF) {
-		err = fmt.Errorf("the stream was not accepted: %w", err)
-	}
-	remote, _ := readGreeting(s.Trailer())
-	return remote, err
 }

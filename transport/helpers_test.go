@@ -2,7 +2,6 @@ package transport
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -47,7 +46,7 @@ func newEndpoint(t testing.TB) *endpoint {
 	return &endpoint{t: t, links: make(chan *link, 1024), open: make(map[uint64]bool)}
 }
 
-func (e *endpoint) Open(ctx context.Context, remote Hello, wake func()) (Link, error) {
+func (e *endpoint) Open(remote Hello, s Sender) (Link, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.refuse != nil {
@@ -57,7 +56,7 @@ func (e *endpoint) Open(ctx context.Context, remote Hello, wake func()) (Link, e
 		e.t.Errorf("two links with %d are open", remote.ID)
 	}
 	e.open[remote.ID] = true
-	l := &link{endpoint: e, ctx: ctx, remote: remote, wake: wake, closed: make(chan struct{})}
+	l := &link{endpoint: e, remote: remote, sender: s, closed: make(chan struct{})}
 	e.links <- l
 	return l, nil
 }
@@ -70,25 +69,28 @@ func (e *endpoint) refuseWith(err error) {
 
 type link struct {
 	endpoint *endpoint
-	ctx      context.Context
 	remote   Hello
-	wake     func()
+	sender   Sender
 	closed   chan struct{}
 
 	mu      sync.Mutex
 	queue   []byte
 	got     []byte
 	frames  int
+	sends   int
 	handler func([]byte) error // in place of keeping what arrives
 }
 
 func (l *link) send(b []byte) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.queue) == 0 {
-		l.wake()
-	}
 	l.queue = append(l.queue, b...)
+	l.sends++
+	tell := l.sender.Wake
+	if l.sends%2 == 0 { // so that every test takes both ways
+		tell = l.sender.Flush
+	}
+	l.mu.Unlock()
+	tell()
 }
 
 func (l *link) Take(spare []byte) []byte {
@@ -168,6 +170,7 @@ func talk(a, b *link) {
 
 // stall makes one link stop reading, and fills the stream until the sender of the other is stuck.
 func stall(from, to *link) (resume func()) {
+	const size = MaxClientFrame // the sockets of a stream that has not been read from hold less
 	release := make(chan struct{})
 	to.handle(func([]byte) error { <-release; return nil })
 	queued := func() bool {
@@ -175,12 +178,10 @@ func stall(from, to *link) (resume func()) {
 		defer from.mu.Unlock()
 		return len(from.queue) > 0
 	}
-	for range 2 { // one for the reader to stop on, and one to use up the window
-		from.send(make([]byte, 4*streamWindow))
+	for _, size := range []int{1, size} { // one for the reader to stop on, and one to fill the sockets
+		from.send(make([]byte, size))
 		eventually(from.endpoint.t, "the frame is taken", func() bool { return !queued() })
 	}
-	from.send([]byte("stuck"))
-	eventually(from.endpoint.t, "the frame is taken", func() bool { return !queued() })
 	return sync.OnceFunc(func() { close(release) })
 }
 

@@ -2,7 +2,6 @@ package transport
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"io"
 	"log/slog"
@@ -10,8 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 
+	"github.com/rlnode/rlnode/internal/grpcwire"
 	"github.com/rlnode/rlnode/internal/trust"
 )
 
@@ -37,8 +37,6 @@ type MeshConfig struct {
 type Mesh struct {
 	cfg     MeshConfig
 	self    greeting
-	codec   codec
-	server  *grpc.Server
 	ctx     context.Context // ends when Close is called
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
@@ -58,8 +56,8 @@ type peer struct {
 // session is one stream on a connection of its own.
 type session struct {
 	remote Hello
-	conn   net.Conn // beneath TLS: closing it never blocks, and frees Send and Recv
-	tls    tls.ConnectionState
+	conn   net.Conn // beneath TLS: closing it never blocks, and ends the stream
+	stream *grpcwire.Stream
 	pump   *pump
 	done   chan struct{} // closed after the link
 }
@@ -78,8 +76,7 @@ func newMesh(cfg MeshConfig, self greeting) *Mesh {
 	}
 	m := &Mesh{cfg: cfg, self: self, peers: make(map[uint64]*peer)}
 	m.ctx, m.cancel = context.WithCancel(context.Background())
-	m.server = m.newServer()
-	m.workers.Go(func() { _ = m.server.Serve(cfg.Port.peers) }) // fails only when the mesh or the port is closed
+	m.workers.Go(m.listen)
 	return m
 }
 
@@ -144,7 +141,7 @@ func (m *Mesh) verify(s *session) error {
 	if m.cfg.Trust == nil {
 		return nil
 	}
-	return m.cfg.Trust.Verify(s.tls)
+	return m.cfg.Trust.Verify(*s.stream.TLS())
 }
 
 func (m *Mesh) sessions() []*session {
@@ -180,7 +177,6 @@ func (m *Mesh) Close() error {
 			}
 		}
 		m.cfg.Port.dropPeers()
-		m.server.Stop()
 		m.workers.Wait()
 	})
 	return nil
@@ -188,8 +184,8 @@ func (m *Mesh) Close() error {
 
 // open makes s the stream with its peer, in place of any other, and opens its link.
 // If it succeeds, the caller must call run.
-func (m *Mesh) open(ctx context.Context, s *session) (Link, error) {
-	s.pump, s.done = newPump(MaxFrame, MaxFrame), make(chan struct{})
+func (m *Mesh) open(s *session) (Link, error) {
+	s.pump, s.done = newPump(s.stream, MaxFrame, MaxFrame), make(chan struct{})
 	m.mu.Lock()
 	if m.ctx.Err() != nil {
 		m.mu.Unlock()
@@ -208,24 +204,25 @@ func (m *Mesh) open(ctx context.Context, s *session) (Link, error) {
 		old.abort()
 		<-old.done
 	}
-	link, err := m.cfg.Endpoint.Open(ctx, s.remote, s.pump.wake)
+	link, err := m.cfg.Endpoint.Open(s.remote, s.pump)
 	if err != nil {
 		m.release(s)
 	}
 	return link, err
 }
 
-func (m *Mesh) run(s *session, stream messages, link Link) {
+func (m *Mesh) run(s *session, link Link) error {
 	defer m.release(s)
 	m.cfg.Logger.Debug("peer stream opened", "peer", s.remote.Name, "addr", s.remote.Addr)
 	checked := &checkedLink{Link: link}
-	err := s.pump.run(stream, checked, s.abort)
+	err := s.pump.run(checked)
 	switch {
-	case checked.failed || errors.Is(err, errTooLarge):
+	case checked.failed || grpcwire.CodeOf(err) == codes.ResourceExhausted:
 		m.cfg.Logger.Warn("dropped a peer stream", "peer", s.remote.Name, "addr", s.remote.Addr, "error", err)
 	case !errors.Is(err, io.EOF):
 		m.cfg.Logger.Debug("peer stream broke", "peer", s.remote.Name, "addr", s.remote.Addr, "error", err)
 	}
+	return err
 }
 
 // checkedLink tells the endpoint's errors, which deserve a warning, from the network's.

@@ -52,7 +52,7 @@ func TestABusySenderBatches(t *testing.T) {
 	last := make(chan string, 4)
 	atB.handle(func(frame []byte) error { last <- string(frame); return nil })
 	resume()
-	for next(t, last) != "stuck" {
+	for len(next(t, last)) != MaxClientFrame {
 	}
 	if got := next(t, last); got != string(want) {
 		t.Errorf("1,000 queued messages did not arrive as one frame: %.40q", got)

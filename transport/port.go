@@ -116,8 +116,8 @@ func (p *Port) shutDown() error {
 	return err
 }
 
-// dropPeers ends the mesh's share of the port. Without it, stopping the gRPC
-// server would wait for every handshake that has stalled.
+// dropPeers ends the mesh's share of the port. Without it, closing the mesh
+// would wait for every handshake that has stalled.
 func (p *Port) dropPeers() {
 	p.peers.Close()
 	p.mu.Lock()
@@ -189,7 +189,7 @@ func (p *Port) sort(c *inbound) {
 
 // inbound is an accepted connection with its first byte put back.
 type inbound struct {
-	net.Conn
+	*quickconn.Conn
 	port   *Port
 	unread []byte
 }

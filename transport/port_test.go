@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+
+	"github.com/rlnode/rlnode/internal/quickconn"
 	"time"
 )
 
@@ -48,7 +50,7 @@ func TestPortRefusesPastItsBound(t *testing.T) {
 	var last *inbound
 	for range maxConns {
 		conn, _ := net.Pipe()
-		if last = (&inbound{Conn: conn, port: p}); !p.admit(last) {
+		if last = (&inbound{Conn: &quickconn.Conn{Conn: conn}, port: p}); !p.admit(last) {
 			t.Fatal("refused under the bound")
 		}
 	}

@@ -4,137 +4,157 @@ import (
 	"errors"
 	"io"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
-	"github.com/rlnode/rlnode/transport/internal/framepb"
+	"github.com/rlnode/rlnode/internal/grpcwire"
 )
 
 const (
-	// Fixed flow-control windows keep gRPC from sending pings to size them.
-	streamWindow = 1 << 20
-	connWindow   = 4 << 20
 	// flushTimeout is how long a stream that is closing may take to send what is queued.
 	flushTimeout = 200 * time.Millisecond
+	// maxKept is the largest buffer kept for reuse, so that one hand-over does not pin its memory.
+	maxKept = 1 << 20
 )
 
-// dialOptions are those of every connection that carries frames.
-func dialOptions() []grpc.DialOption {
-	return []grpc.DialOption{
-		grpc.WithNoProxy(),
-		grpc.WithDisableServiceConfig(),
-		grpc.WithDisableRetry(),
-		grpc.WithIdleTimeout(0),
-		grpc.WithStaticStreamWindowSize(streamWindow),
-		grpc.WithStaticConnWindowSize(connWindow),
-	}
-}
+var errTooLarge = grpcwire.Errorf(codes.ResourceExhausted, "a frame is over the limit of 64 MiB from a node or 8 MiB from a client")
 
-func callOptions(c *codec) []grpc.CallOption {
-	return []grpc.CallOption{grpc.ForceCodecV2(c), grpc.MaxCallRecvMsgSize(MaxFrame + maxFrameHeader)}
-}
-
-// messages is either end of a gRPC stream.
-type messages interface {
-	SendMsg(any) error
-	RecvMsg(any) error
-}
-
-// pump moves frames between a link and a stream. An empty frame says goodbye:
-// its receiver ends the stream, which tells the sender that all before it arrived.
+// pump moves frames between a link and a stream, and is the link's Sender. An
+// empty frame says goodbye: its receiver ends the stream, which tells the
+// sender that all before it arrived.
 type pump struct {
+	stream        Stream
 	maxIn, maxOut int
 	woken         chan struct{}
 	finishing     atomic.Bool
 	over          atomic.Bool // receiving has ended, so no goodbye is due
+
+	sending sync.Mutex // held from a frame's Take until it is written or behind is set
+	link    Link       // nil unless frames may be sent
+	spare   []byte
+	behind  bool // the stream needs a Drain
+	failed  error
 }
 
-func newPump(maxIn, maxOut int) *pump {
-	return &pump{maxIn: maxIn, maxOut: maxOut, woken: make(chan struct{}, 1)}
+func newPump(s Stream, maxIn, maxOut int) *pump {
+	return &pump{stream: s, maxIn: maxIn, maxOut: maxOut, woken: make(chan struct{}, 1)}
 }
 
-func (p *pump) wake() {
+// Wake implements Sender.
+func (p *pump) Wake() {
 	select {
 	case p.woken <- struct{}{}:
 	default:
 	}
 }
 
-// finish makes the sender send what is queued, say goodbye and return.
-func (p *pump) finish() {
-	p.finishing.Store(true)
-	p.wake()
+// Flush implements Sender.
+func (p *pump) Flush() {
+	sent := false
+	if p.sending.TryLock() {
+		sent = p.link != nil && !p.behind && p.offer()
+		p.sending.Unlock()
+	}
+	if !sent {
+		p.Wake()
+	}
 }
 
-// run pumps until the stream ends, closes the link and returns the cause:
-// io.EOF after a goodbye. abort must make the stream's Send and Recv return.
-func (p *pump) run(s messages, link Link, abort func()) error {
+// offer starts the link's next frame, and reports whether nothing is left of it.
+func (p *pump) offer() bool {
+	frame := p.link.Take(p.spare)
+	switch {
+	case len(frame) == 0:
+		return true
+	case len(frame) > p.maxOut:
+		p.behind, p.failed = true, errTooLarge
+	default:
+		p.behind = !p.stream.Offer(frame)
+	}
+	if p.spare = frame[:0]; cap(frame) > maxKept {
+		p.spare = nil
+	}
+	return !p.behind
+}
+
+// catchUp waits until the stream can take a frame, or has failed.
+func (p *pump) catchUp() bool {
+	if p.behind && p.failed == nil {
+		p.failed = p.stream.Drain()
+		p.behind = p.failed != nil
+	}
+	return !p.behind
+}
+
+// finish makes the pump send what is queued and say goodbye.
+func (p *pump) finish() {
+	p.finishing.Store(true)
+	p.Wake()
+}
+
+// run pumps until the stream ends, closes the link and returns the cause: io.EOF after a goodbye.
+func (p *pump) run(link Link) error {
 	defer link.Close()
-	sent := make(chan error, 1)
-	go func() {
-		err := p.send(s, link)
-		if errors.Is(err, errTooLarge) {
-			abort()
-		}
-		sent <- err
-	}()
-	err := p.receive(s, link)
+	p.sending.Lock()
+	p.link = link
+	p.sending.Unlock()
+	var sender sync.WaitGroup
+	sender.Go(p.send)
+	err := p.receive(link)
 	p.over.Store(true)
-	abort()
+	p.stream.Interrupt()
 	p.finish()
-	if sendErr := <-sent; errors.Is(sendErr, errTooLarge) {
-		return sendErr
+	if sender.Wait(); errors.Is(p.failed, errTooLarge) {
+		return errTooLarge
 	}
 	return err
 }
 
-var errTooLarge = status.Error(codes.ResourceExhausted, "a frame is over the limit of 64 MiB from a node or 8 MiB from a client")
-
-func (p *pump) send(s messages, link Link) error {
-	frame := new(framepb.Frame)
-	for {
-		// Read before Take, so that all that was queued before finish is sent.
-		finishing := p.finishing.Load()
-		frame.Data = link.Take(reusable(frame.Data))
-		switch {
-		case len(frame.Data) > p.maxOut:
-			return errTooLarge
-		case len(frame.Data) > 0:
-			if err := s.SendMsg(frame); err != nil {
-				return err
-			}
-		case finishing && p.over.Load():
-			return nil
-		case finishing:
-			return s.SendMsg(frame)
-		}
-		if !finishing {
-			<-p.woken
-			// Let the goroutines that are ready to run add to the next frame.
-			runtime.Gosched()
-		}
+// send sends what Flush does not.
+func (p *pump) send() {
+	for p.sendQueued() {
+		<-p.woken
+		// Let the goroutines that are ready to run add to the next frame.
+		runtime.Gosched()
+	}
+	if errors.Is(p.failed, errTooLarge) {
+		p.stream.Interrupt()
 	}
 }
 
-func (p *pump) receive(s messages, link Link) error {
-	frame := new(framepb.Frame)
+// sendQueued reports whether the stream goes on.
+func (p *pump) sendQueued() bool {
+	p.sending.Lock()
+	defer p.sending.Unlock()
+	// Read before Take, so that all that was queued before finish is sent.
+	finishing := p.finishing.Load()
+	sent := p.catchUp() && (p.offer() || p.catchUp())
+	if sent && !finishing {
+		return true
+	}
+	if p.link = nil; sent && !p.over.Load() {
+		p.behind = !p.stream.Offer(nil)
+		p.catchUp()
+	}
+	return false
+}
+
+func (p *pump) receive(link Link) error {
 	for {
-		if err := s.RecvMsg(frame); err != nil {
-			return err
-		}
+		frame, err := p.stream.Recv(p.maxIn)
 		switch {
-		case len(frame.Data) == 0:
+		case err != nil:
+			return err
+		case len(frame) == 0:
 			return io.EOF
-		case len(frame.Data) > p.maxIn:
+		case len(frame) > p.maxIn:
 			return errTooLarge
 		}
-		if err := link.Receive(frame.Data); err != nil {
+		if err := link.Receive(frame); err != nil {
 			return err
 		}
-		frame.Data = reusable(frame.Data)
 	}
 }

@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
+
+	"github.com/rlnode/rlnode/internal/grpcwire"
 )
 
 const (
@@ -139,14 +140,14 @@ func (w *watch) attempt(ctx context.Context, existing *session) {
 }
 
 func (w *watch) complain(ctx context.Context, err error) {
-	if errors.Is(err, errNotAsked) || errors.Is(err, errUnreachable) {
+	if grpcwire.CodeOf(err) == grpcwire.CodeOf(errNotAsked) || errors.Is(err, errUnreachable) {
 		w.failingSince = time.Time{} // an answered probe, or silence, which the endpoint judges
 		return
 	}
 	if w.failingSince.IsZero() {
 		w.failingSince = time.Now()
 	}
-	passing := status.Code(err) == codes.Unavailable && time.Since(w.failingSince) < warnAfter
+	passing := grpcwire.CodeOf(err) == codes.Unavailable && time.Since(w.failingSince) < warnAfter
 	level := slog.LevelDebug
 	if !passing && time.Since(w.warned) > warnEvery {
 		w.warned, level = time.Now(), slog.LevelWarn

@@ -56,7 +56,7 @@ func (m *Machine) client(id roster.ID, now ledger.Instant) (*client, error) {
 	return c, nil
 }
 
-func (m *Machine) openClient(id roster.ID, admin bool, wake func(), now ledger.Instant) (*link.Conn, error) {
+func (m *Machine) openClient(id roster.ID, admin bool, s link.Sender, now ledger.Instant) (*link.Conn, error) {
 	c, err := m.client(id, now)
 	if err != nil {
 		return nil, err
@@ -64,7 +64,7 @@ func (m *Machine) openClient(id roster.ID, admin bool, wake func(), now ledger.I
 	if c.Direct() != nil && now.Sub(c.pingedDirect) < clientQuiet {
 		return nil, errors.New("this client already has a stream to this node")
 	}
-	conn := m.Links.Open(id, admin, wake)
+	conn := m.Links.Open(id, admin, s)
 	c.SetRoute(conn)
 	c.pingedDirect, c.source = now, false
 	return conn, nil

@@ -18,7 +18,7 @@ func TestAnOvertakenPingDoesNotBringAnOldRelayBack(t *testing.T) {
 		Policy: policy.New(1), Log: slog.New(slog.DiscardHandler), Alarm: func(ledger.Instant) {},
 	})
 	const client = link.ClientBit | 7
-	relays := []*link.Conn{m.Links.Open(2, false, func() {}), m.Links.Open(3, false, func() {})}
+	relays := []*link.Conn{m.Links.Open(2, false, link.WakeFunc(func() {})), m.Links.Open(3, false, link.WakeFunc(func() {}))}
 	for _, step := range []struct {
 		via, want int
 		use       uint64

@@ -100,7 +100,7 @@ func New(cfg Config) *Machine {
 		Self: cfg.Self, Seeded: cfg.Seeded, Saved: cfg.Saved, Place: cfg.Place, Links: m.Links, Host: host{m},
 		Rand: rand.New(rand.NewPCG(cfg.Seed, 2)), Log: cfg.Log, Alarm: m.wake,
 	})
-	m.loop = m.Links.Open(cfg.Self.ID, false, func() { cfg.Alarm(1) })
+	m.loop = m.Links.Open(cfg.Self.ID, false, link.WakeFunc(func() { cfg.Alarm(1) }))
 	m.loop.Peer.SetRoute(m.loop)
 	return m
 }
@@ -169,17 +169,17 @@ func (m *Machine) Members(f func(*membership.Membership)) {
 }
 
 // Open takes a stream to a node or a client into use. admin says whether a
-// client may reset keys. wake is called when the stream has a frame to Take.
-func (m *Machine) Open(id roster.ID, admin bool, wake func(), now ledger.Instant) (*link.Conn, error) {
+// client may reset keys. s is told when the stream has a frame to Take.
+func (m *Machine) Open(id roster.ID, admin bool, s link.Sender, now ledger.Instant) (*link.Conn, error) {
 	if id == m.cfg.Self.ID || id == 0 {
 		return nil, errors.New("the other end has this node's ID, or none")
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if link.IsClient(id) {
-		return m.openClient(id, admin, wake, now)
+		return m.openClient(id, admin, s, now)
 	}
-	c := m.Links.Open(id, false, wake)
+	c := m.Links.Open(id, false, s)
 	m.members.Opened(c, now)
 	c.Send(id, link.Settings, m.cfg.Policy.AppendSettings(nil, now, true))
 	return c, nil

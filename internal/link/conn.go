@@ -31,9 +31,9 @@ const (
 type Conn struct {
 	Peer *Peer
 
-	table *Table
-	admin bool
-	wake  func()
+	table  *Table
+	admin  bool
+	sender Sender
 
 	congested atomic.Bool
 
@@ -152,7 +152,7 @@ func (w *Writer) finish() *Conn {
 	}
 	if n := c.queued(); n >= wakeAt {
 		c.congested.Store(n > congestedAt)
-		c.wake()
+		c.sender.Wake()
 	}
 	return c
 }

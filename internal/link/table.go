@@ -77,11 +77,11 @@ func (t *Table) Members(r *roster.Roster) []*Peer {
 // Forget removes a peer that has no stream and is in no roster.
 func (t *Table) Forget(id roster.ID) { t.peers.Delete(id) }
 
-// Open adds a stream to id, in place of any earlier one. wake is called when
+// Open adds a stream to id, in place of any earlier one. s is told when
 // the stream has something to Take. The stream carries nothing routed until
 // some peer's route is set to it.
-func (t *Table) Open(id roster.ID, admin bool, wake func()) *Conn {
-	c := &Conn{table: t, Peer: t.Peer(id), admin: admin, wake: wake}
+func (t *Table) Open(id roster.ID, admin bool, s Sender) *Conn {
+	c := &Conn{table: t, Peer: t.Peer(id), admin: admin, sender: s}
 	c.Peer.direct.Store(c)
 	return c
 }

@@ -3,15 +3,32 @@ package link
 import "sync"
 
 // Sending a frame costs as much as dozens of items, so a stream's sender is
-// not woken while more items are known to be on their way: not until the frame
+// not told while more items are known to be on their way: not until the frame
 // being read is finished, and for the asker's items not until it says so.
 
-// wakeList is the streams whose senders have yet to be woken.
+// Sender is told when a stream has something to Take. Neither method blocks.
+type Sender interface {
+	// Wake may be called under the stream's own lock.
+	Wake()
+	// Flush may call Take before it returns.
+	Flush()
+}
+
+// WakeFunc is a Sender that never takes a frame on the spot.
+type WakeFunc func()
+
+// Wake calls f.
+func (f WakeFunc) Wake() { f() }
+
+// Flush calls f.
+func (f WakeFunc) Flush() { f() }
+
+// wakeList is the streams whose senders have yet to be told.
 type wakeList struct {
 	mu      sync.Mutex
 	reading int     // frames being read
-	after   []*Conn // to wake when one is finished
-	held    []*Conn // to wake on Release
+	after   []*Conn // to flush when one is finished
+	held    []*Conn // to flush on Release
 }
 
 func (t *Table) wake(c *Conn) {
@@ -21,7 +38,7 @@ func (t *Table) wake(c *Conn) {
 	if w.reading > 0 {
 		w.after = append(w.after, c)
 	} else {
-		c.wake()
+		c.sender.Wake()
 	}
 }
 
@@ -36,11 +53,11 @@ func (t *Table) hold(c *Conn) {
 func (t *Table) Release() {
 	w := &t.wakes
 	w.mu.Lock()
-	defer w.mu.Unlock()
 	if w.reading > 0 {
 		w.after, w.held = append(w.after, w.held...), w.held[:0]
+		w.mu.Unlock()
 	} else {
-		w.held = wakeAll(w.held)
+		w.unlockAndFlush(&w.held)
 	}
 }
 
@@ -54,15 +71,18 @@ func (t *Table) startReading() {
 func (t *Table) finishReading() {
 	w := &t.wakes
 	w.mu.Lock()
-	defer w.mu.Unlock()
 	w.reading--
-	w.after = wakeAll(w.after)
+	w.unlockAndFlush(&w.after)
 }
 
-func wakeAll(conns []*Conn) []*Conn {
+// unlockAndFlush empties one of w's lists.
+func (w *wakeList) unlockAndFlush(list *[]*Conn) {
+	var room [16]*Conn
+	conns := append(room[:0], *list...)
+	clear(*list)
+	*list = (*list)[:0]
+	w.mu.Unlock()
 	for _, c := range conns {
-		c.wake()
+		c.sender.Flush()
 	}
-	clear(conns)
-	return conns[:0]
 }

@@ -82,7 +82,7 @@ func forge(t *testing.T, place roster.Place, sender uint8, frames ...[]byte) {
 	conn := p.openEnds()[sender%2].conn
 	if sender&fromClient != 0 {
 		var err error
-		if conn, err = p.Open(link.ClientBit|7, sender%2 != 0, func() {}, p.now()); err != nil {
+		if conn, err = p.Open(link.ClientBit|7, sender%2 != 0, link.WakeFunc(func() {}), p.now()); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rlnode/rlnode/internal/link"
 	"github.com/rlnode/rlnode/internal/membership"
 	"github.com/rlnode/rlnode/internal/roster"
 )
@@ -153,7 +154,7 @@ func (p *process) open(e *end) {
 			p.drop(p.ends[old.id])
 		}
 	}
-	conn, err := p.Open(remote.id, false, e.wake, p.now())
+	conn, err := p.Open(remote.id, false, link.WakeFunc(e.wake), p.now())
 	if err != nil {
 		p.w.fail("%v refused a stream from %v: %v", p, remote, err)
 		return

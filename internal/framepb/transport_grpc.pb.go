@@ -2,7 +2,7 @@
 // versions:
 // - protoc-gen-go-grpc v1.6.2
 // - protoc             (unknown)
-// source: transport/internal/framepb/transport.proto
+// source: internal/framepb/transport.proto
 
 package framepb
 
@@ -117,7 +117,7 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 			ClientStreams: true,
 		},
 	},
-	Metadata: "transport/internal/framepb/transport.proto",
+	Metadata: "internal/framepb/transport.proto",
 }
 
 const (
@@ -217,5 +217,5 @@ var Client_ServiceDesc = grpc.ServiceDesc{
 			ClientStreams: true,
 		},
 	},
-	Metadata: "transport/internal/framepb/transport.proto",
+	Metadata: "internal/framepb/transport.proto",
 }

@@ -1,0 +1,112 @@
+package server
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net"
+	"time"
+
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/rlnode/rlnode/internal/framepb"
+	"github.com/rlnode/rlnode/internal/grpcwire"
+	"github.com/rlnode/rlnode/transport"
+)
+
+// The Go client's stream comes in one of two ways. On the client's own
+// connection it bypasses the gRPC server, for speed. A proxy that speaks HTTP/2
+// may put it on a connection with others, and then it is one more service.
+
+// sortingCredentials is the gRPC server's handshake. It keeps Go clients' own
+// connections from that server.
+type sortingCredentials struct {
+	credentials.TransportCredentials
+	s *Server
+}
+
+func (c sortingCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	conn, info, err := c.TransportCredentials.ServerHandshake(raw)
+	if err != nil {
+		return nil, nil, err
+	}
+	start, alone, err := grpcwire.Sniff(conn)
+	if !alone {
+		return &unreadConn{conn, io.MultiReader(bytes.NewReader(start), conn)}, info, err
+	}
+	c.s.serveOwnConn(conn, raw.(*gatedConn), start) // here, because gRPC clears the deadlines once this returns
+	return nil, nil, credentials.ErrConnDispatched
+}
+
+// unreadConn is a connection with its first bytes put back.
+type unreadConn struct {
+	net.Conn
+	from io.Reader
+}
+
+func (c *unreadConn) Read(b []byte) (int, error) { return c.from.Read(b) }
+
+// serveOwnConn starts under the deadline that the gRPC server gave the handshake.
+func (s *Server) serveOwnConn(conn net.Conn, raw *gatedConn, start []byte) {
+	defer raw.Close()
+	keep := context.AfterFunc(s.stopping, func() { raw.Close() })
+	stream, err := grpcwire.Accept(conn, raw.Conn, start, transport.ClientMethod)
+	if !keep() || err != nil || raw.SetDeadline(time.Time{}) != nil {
+		return
+	}
+	current := func() role { return s.trust.roleOf(stream.Header()["authorization"], stream.TLS()) }
+	granted := current()
+	if err = s.admitRPC(granted, client); err == nil {
+		err = s.holdStream(s.load.streams, func() bool { return current() >= granted }, stream.Interrupt, func() error {
+			return s.node.ServeClient(stream, granted == admin)
+		})
+	}
+	if st, ok := status.FromError(err); ok && err != nil {
+		err = grpcwire.Errorf(st.Code(), "%s", st.Message())
+	}
+	stream.End(err, nil)
+}
+
+// clientService is rlnode.transport.v1.Client.
+type clientService struct {
+	framepb.UnimplementedClientServer
+	*Server
+}
+
+func (c clientService) Stream(stream framepb.Client_StreamServer) error {
+	err := c.node.ServeClient(&sharedStream{stream: stream}, isAdmin(stream.Context()))
+	if err != nil {
+		return status.Error(grpcwire.CodeOf(err), err.Error())
+	}
+	return nil
+}
+
+// sharedStream is a transport.Stream on the gRPC server.
+type sharedStream struct {
+	stream  framepb.Client_StreamServer
+	offered *framepb.Frame
+}
+
+func (s *sharedStream) Header() map[string][]string {
+	md, _ := metadata.FromIncomingContext(s.stream.Context())
+	return md
+}
+
+func (s *sharedStream) SendHeader(md map[string][]string) error { return s.stream.SendHeader(md) }
+
+// Recv leaves the limit to the gRPC server, which has the same one.
+func (s *sharedStream) Recv(int) ([]byte, error) {
+	frame, err := s.stream.Recv()
+	return frame.GetData(), err
+}
+
+func (s *sharedStream) Offer(data []byte) bool {
+	s.offered = &framepb.Frame{Data: bytes.Clone(data)}
+	return false
+}
+
+func (s *sharedStream) Drain() error { return s.stream.Send(s.offered) }
+
+func (s *sharedStream) Interrupt() { rpcOf(s.stream.Context()).cancel() }

@@ -71,7 +71,11 @@ func (s *Server) startGRPC() {
 	}
 	healthpb.RegisterHealthServer(gatedRegistrar{s, s.load.probes}, s.health)
 	reflection.Register(describable{s.grpc})
-	s.run("grpc", func() error { return s.grpc.Serve(&gatedListener{Listener: s.grpcListener, gate: s.load.grpcConns}) })
+	s.wg.Go(func() {
+		if err := s.grpc.Serve(&gatedListener{Listener: s.grpcListener, gate: s.load.grpcConns}); err != nil && s.stopping.Err() == nil {
+			s.log.Error("stopped accepting gRPC connections", "error", err)
+		}
+	})
 }
 
 // describable lists only the services that reflection can describe, because

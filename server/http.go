@@ -3,12 +3,10 @@ package server
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"net/http"
 	"net/http/pprof"
@@ -19,6 +17,7 @@ import (
 	"github.com/rlnode/rlnode/api"
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/httplimit"
+	"github.com/rlnode/rlnode/server/internal/http1"
 	"github.com/rlnode/rlnode/server/internal/statuspage"
 )
 
@@ -59,26 +58,20 @@ func (s *Server) startHTTP() {
 	f := &httpFace{Server: s, loopback: s.httpListener.Addr().(*net.TCPAddr).IP.IsLoopback()}
 	f.buffers.New = func() any { return new(make([]byte, 0, freeBodyBytes)) }
 	f.routes = f.newRoutes()
-	s.http = &http.Server{
-		Handler:        f,
-		MaxHeaderBytes: maxHeaderBytes,
-		ReadTimeout:    s.bounds.ReadTimeout,
-		WriteTimeout:   s.bounds.ReadTimeout + writeTimeout,
-		IdleTimeout:    idleTimeout,
-		// Port scans and failed handshakes are no news at the default level.
-		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
+	cfg := http1.Config{
+		Handler: f, MaxHeaderBytes: maxHeaderBytes, Logger: s.log,
+		ReadTimeout: s.bounds.ReadTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
 	}
 	gated := &gatedListener{Listener: s.httpListener, gate: s.load.httpConns}
-	l := net.Listener(gated)
 	if s.trust.hasTLS() {
 		// Only HTTP/1.1, so that the bound on connections bounds the requests being read.
-		l = tls.NewListener(l, s.trust.tlsConfig("http/1.1"))
+		cfg.TLS = s.trust.tlsConfig("http/1.1")
 	} else {
 		body := errorBody(s.load.httpConns.full)
 		gated.refusal = fmt.Appendf(nil, "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\n"+
 			"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", len(body), body)
 	}
-	s.run("http", func() error { return s.http.Serve(l) })
+	s.http = http1.Start(gated, cfg)
 }
 
 func (f *httpFace) newRoutes() map[string]route {
@@ -127,17 +120,19 @@ func (f *httpFace) newRoutes() map[string]route {
 }
 
 // mount adapts another package's handler, which finds the caller's role in the
-// context. That ends on shutdown for a GET, because a profile takes a while.
+// context. For a GET that ends on shutdown or a hang-up, because a profile takes a while.
 func (f *httpFace) mount(h http.Handler) handler {
 	return func(w http.ResponseWriter, r *http.Request, body []byte) error {
-		ctx := context.WithValue(r.Context(), roleKey{}, f.roleOf(r))
+		ctx := r.Context()
 		if r.Method == http.MethodGet {
+			connected, stop := http1.UntilHangUp(w)
+			defer stop()
 			var cancel context.CancelFunc
-			ctx, cancel = context.WithCancel(ctx)
+			ctx, cancel = context.WithCancel(connected)
 			defer cancel()
 			defer context.AfterFunc(f.stopping, cancel)()
 		}
-		r = r.WithContext(ctx)
+		r = r.WithContext(context.WithValue(ctx, roleKey{}, f.roleOf(r)))
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		h.ServeHTTP(w, r)
 		return nil

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/httplimit"
+	"github.com/rlnode/rlnode/server/internal/http1"
 )
 
 // The fields that each kind of body may have.
@@ -146,11 +147,13 @@ func (f *httpFace) postCheck(w http.ResponseWriter, r *http.Request, body []byte
 	if err != nil {
 		return err
 	}
+	ctx := r.Context()
 	if a.duration > 0 {
-		// A failure means that the connection is gone, which also ends the wait.
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(min(a.duration, maxWait) + writeTimeout))
+		var stop func()
+		ctx, stop = http1.UntilHangUp(w)
+		defer stop()
 	}
-	d, err := f.check(r.Context(), reqs, a.duration)
+	d, err := f.check(ctx, reqs, a.duration)
 	return writeVerdict(w, body, d, err)
 }
 

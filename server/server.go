@@ -18,7 +18,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"sync"
 	"sync/atomic"
 
@@ -31,6 +30,7 @@ import (
 	"github.com/rlnode/rlnode/node"
 	"github.com/rlnode/rlnode/server/envoy"
 	"github.com/rlnode/rlnode/server/gubernator"
+	"github.com/rlnode/rlnode/server/internal/http1"
 )
 
 var (
@@ -58,7 +58,7 @@ type Server struct {
 	health     *health.Server
 
 	httpListener, grpcListener net.Listener // nil when off
-	http                       *http.Server
+	http                       *http1.Server
 	grpc                       *grpc.Server
 
 	stopping context.Context // ends when Shutdown begins
@@ -193,9 +193,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	}
 	var err error
 	if s.http != nil {
-		if err = s.http.Shutdown(ctx); err != nil {
-			s.http.Close()
-		}
+		err = s.http.Shutdown(ctx)
 	}
 	grpcDone.Wait()
 	s.wg.Wait()
@@ -215,13 +213,4 @@ func (s *Server) ready() error {
 
 func (s *Server) gubernatorHealth() (peers int, addr string, err error) {
 	return len(s.node.Members()), s.GRPCAddr(), s.ready()
-}
-
-// run serves one face in the background.
-func (s *Server) run(face string, serve func() error) {
-	s.wg.Go(func() {
-		if err := serve(); err != nil && s.stopping.Err() == nil {
-			s.log.Error("stopped accepting connections", "face", face, "error", err)
-		}
-	})
 }

@@ -68,7 +68,11 @@ type delay struct {
 	at    ledger.Instant
 }
 
-const scanEvery = 50 * time.Millisecond
+const (
+	scanEvery = 50 * time.Millisecond
+	// With this many asks in flight, more are likely to be about to follow.
+	busyFrom = 4
+)
 
 // New returns an Asker that has no roster yet.
 func New(cfg Config) *Asker {
@@ -81,6 +85,7 @@ func New(cfg Config) *Asker {
 func (a *Asker) unlock() {
 	held := a.held
 	a.held = false
+	a.Links.SetBusy(len(a.calls.slots)-len(a.calls.free) >= busyFrom)
 	a.mu.Unlock()
 	if held {
 		a.Links.Release()

@@ -69,8 +69,7 @@ func (c *Caller) Batch(ctx context.Context, reqs []bucket.Request) ([]bucket.Res
 	if b.pending = len(b.started); b.pending == 0 {
 		return results, nil
 	}
-	c.Asker.Start(now, b.started...)
-	c.awaitBatch(ctx, b, results)
+	c.runBatch(ctx, b, now, results)
 	for at, j := range b.started {
 		if r := &results[b.result[at]]; r.Err == nil {
 			r.Err = c.verdict(j, &r.Decision)
@@ -79,13 +78,17 @@ func (c *Caller) Batch(ctx context.Context, reqs []bucket.Request) ([]bucket.Res
 	return results, nil
 }
 
-// awaitBatch returns when b's jobs are done, or cancelled with an error in their results.
-func (c *Caller) awaitBatch(ctx context.Context, b *batch, results []bucket.Result) {
+// runBatch starts b's jobs, and returns when they are done, or cancelled with an error in their results.
+func (c *Caller) runBatch(ctx context.Context, b *batch, now ledger.Instant, results []bucket.Result) {
+	g := c.gateOf(b.started...)
+	g.enter(c, now, b.started...)
+	defer g.leave(c)
 	select {
 	case <-b.done:
 		return
 	case <-ctx.Done():
 	}
+	g.flush(c) // a job at the gate cannot be cancelled
 	err, now := unanswered(ctx), c.Clock.Now()
 	for at, j := range b.started {
 		if c.Asker.Cancel(j, now) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -88,7 +87,7 @@ func (c *Caller) run(ctx context.Context, k *call, now ledger.Instant) error {
 	if k.job.Wait { // it would only hold the gate shut for others
 		c.Asker.Start(now, &k.job)
 	} else {
-		g.enter(c, &k.job, now)
+		g.enter(c, now, &k.job)
 		defer g.leave(c)
 	}
 	cancelled := ctx.Done()
@@ -99,17 +98,13 @@ func (c *Caller) run(ctx context.Context, k *call, now ledger.Instant) error {
 	select {
 	case <-k.done:
 	case <-cancelled:
-		// A job still at the gate cannot be cancelled, but is about to be started.
-		for !c.Asker.Cancel(&k.job, c.Clock.Now()) {
-			select {
-			case <-k.done:
-				return nil
-			default:
-				g.open(c)
-				runtime.Gosched()
-			}
+		if !k.job.Wait {
+			g.flush(c) // a job at the gate cannot be cancelled
 		}
-		return unanswered(ctx)
+		if c.Asker.Cancel(&k.job, c.Clock.Now()) {
+			return unanswered(ctx)
+		}
+		<-k.done
 	}
 	return nil
 }

@@ -58,7 +58,7 @@ func (c *Caller) Close() {
 	c.Refuse()
 	c.Asker.Close(c.Clock.Now())
 	for i := range c.gates {
-		c.gates[i].open(c)
+		c.gates[i].flush(c)
 	}
 }
 

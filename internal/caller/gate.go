@@ -1,6 +1,7 @@
 package caller
 
 import (
+	"runtime"
 	"sync"
 	"time"
 
@@ -9,9 +10,9 @@ import (
 )
 
 const (
-	// With fewer calls than this under way, each goes at once.
+	// Unless this many calls have just been under way, each goes at once.
 	gateFrom = 4
-	// gateEnough calls fill their frames well, so they need not wait for fewer that are still out.
+	// gateEnough checks fill their frames well, so they need not wait for fewer that are still out.
 	gateEnough = 128
 	// The gate opens for any call that comes gateFor after the first. The
 	// backstop is for when none comes and the calls that are out have stalled.
@@ -23,61 +24,95 @@ const (
 // together. Left alone, the callers that each answer wakes would send a small
 // frame of their own, and small frames would beget more; a frame costs as much
 // as dozens of checks. A call waits only for those that are out to come
-// back; a lone call, or a few, go at once.
+// back, and for callers that are ready to run; a lone call, or a few, go at once.
 type gate struct {
-	_      [64]byte // keeps the gate off the lines that every call reads
-	mu     sync.Mutex
-	out    int // calls let through whose callers have not yet run again
-	jobs   []*asker.Job
-	first  ledger.Instant // when jobs[0] came
-	latest ledger.Instant
-	spare  []*asker.Job
+	_        [64]byte // keeps the gate off the lines that every call reads
+	mu       sync.Mutex
+	out      int // calls let through whose callers have not yet run again
+	calls    int // gathered
+	jobs     []*asker.Job
+	first    ledger.Instant // when jobs[0] came
+	latest   ledger.Instant
+	busyAt   ledger.Instant // when gateFrom calls were last under way
+	yielding bool           // a caller is about to open it
+	spare    []*asker.Job
+
+	starting sync.RWMutex // read-locked while jobs are on their way to the asker
 }
 
-// gateOf returns the gate for j. Calls that wait for a disk have their own,
-// or they would hold the other shut.
-func (c *Caller) gateOf(j *asker.Job) *gate {
-	if j.Legs[0].Op.Spec.Rule.Durable {
-		return &c.gates[1]
+// gateOf returns the gate for a call's jobs. Calls that wait for a disk have
+// their own, or they would hold the other shut.
+func (c *Caller) gateOf(jobs ...*asker.Job) *gate {
+	for _, j := range jobs {
+		if j.Legs[0].Op.Spec.Rule.Durable {
+			return &c.gates[1]
+		}
 	}
 	return &c.gates[0]
 }
 
-// enter starts j, now or shortly. Its caller must call leave once it is over.
-func (g *gate) enter(c *Caller, j *asker.Job, now ledger.Instant) {
+// enter starts one call's jobs, now or shortly. Its caller must call leave once they are over.
+func (g *gate) enter(c *Caller, now ledger.Instant, jobs ...*asker.Job) {
 	g.mu.Lock()
-	if len(g.jobs) == 0 {
+	if g.calls++; g.calls == 1 {
 		g.first = now
 	}
-	g.jobs, g.latest = append(g.jobs, j), max(g.latest, now)
-	n := len(g.jobs)
-	open := g.out+n < gateFrom || g.out == 0 || n >= max(g.out, gateEnough) || now.Sub(g.first) >= gateFor
-	if g.unlock(c, open); !open && n == 1 {
+	if g.out+g.calls >= gateFrom {
+		g.busyAt = now
+	}
+	g.jobs, g.latest = append(g.jobs, jobs...), max(g.latest, now)
+	switch {
+	case now.Sub(g.busyAt) >= gateFor, now.Sub(g.first) >= gateFor, g.calls >= g.out && len(g.jobs) >= gateEnough:
+		g.unlockAndOpen(c)
+	case g.out == 0 && !g.yielding:
+		g.yieldAndOpen(c)
+	case g.calls == 1:
+		g.mu.Unlock()
 		c.Clock.Alarm(now.Add(gateBackstop))
+	default:
+		g.mu.Unlock()
 	}
 }
 
 func (g *gate) leave(c *Caller) {
 	g.mu.Lock()
-	g.out--
-	g.unlock(c, g.out == 0)
+	if g.out--; g.out == 0 && g.calls > 0 && !g.yielding {
+		g.yieldAndOpen(c)
+	} else {
+		g.mu.Unlock()
+	}
 }
 
-func (g *gate) open(c *Caller) {
+// flush returns once the asker has every job that has entered.
+func (g *gate) flush(c *Caller) {
 	g.mu.Lock()
-	g.unlock(c, true)
+	g.unlockAndOpen(c)
+	g.starting.Lock()
+	defer g.starting.Unlock()
 }
 
-// unlock releases the gate's lock and, with open, starts the gathered jobs.
-func (g *gate) unlock(c *Caller, open bool) {
+// yieldAndOpen lets the goroutines that are ready to run add their calls first.
+func (g *gate) yieldAndOpen(c *Caller) {
+	g.yielding = true
+	g.mu.Unlock()
+	runtime.Gosched()
+	g.mu.Lock()
+	g.yielding = false
+	g.unlockAndOpen(c)
+}
+
+// unlockAndOpen starts the gathered jobs.
+func (g *gate) unlockAndOpen(c *Caller) {
 	jobs, now := g.jobs, g.latest
-	if !open || len(jobs) == 0 {
+	if len(jobs) == 0 {
 		g.mu.Unlock()
 		return
 	}
-	g.jobs, g.spare, g.out = g.spare, nil, g.out+len(jobs)
+	g.jobs, g.spare, g.out, g.calls = g.spare, nil, g.out+g.calls, 0
+	g.starting.RLock()
 	g.mu.Unlock()
 	c.Asker.Start(now, jobs...)
+	g.starting.RUnlock()
 	clear(jobs)
 	g.mu.Lock()
 	g.spare = jobs[:0]
@@ -90,10 +125,13 @@ func (c *Caller) Tick(now ledger.Instant) {
 		g := &c.gates[i]
 		g.mu.Lock()
 		due := g.first.Add(gateBackstop)
-		if len(g.jobs) > 0 && now < due {
+		if g.latest = max(g.latest, now); now >= due {
+			g.unlockAndOpen(c)
+			continue
+		}
+		if g.calls > 0 {
 			c.Clock.Alarm(due)
 		}
-		g.latest = max(g.latest, now)
-		g.unlock(c, now >= due)
+		g.mu.Unlock()
 	}
 }

@@ -1,6 +1,9 @@
 package link
 
-import "sync"
+import (
+	"sync"
+	"sync/atomic"
+)
 
 // Sending a frame costs as much as dozens of items, so a stream's sender is
 // not told while more items are known to be on their way: not until the frame
@@ -29,6 +32,8 @@ type wakeList struct {
 	reading int     // frames being read
 	after   []*Conn // to flush when one is finished
 	held    []*Conn // to flush on Release
+
+	busy atomic.Bool
 }
 
 func (t *Table) wake(c *Conn) {
@@ -57,32 +62,44 @@ func (t *Table) Release() {
 		w.after, w.held = append(w.after, w.held...), w.held[:0]
 		w.mu.Unlock()
 	} else {
-		w.unlockAndFlush(&w.held)
+		w.unlockAndTell(&w.held, Sender.Flush)
 	}
 }
 
-func (t *Table) startReading() {
+// SetBusy says whether this process has many calls of its own under way. If it
+// has, what a frame gives rise to is left for the stream's sender, which lets
+// other goroutines add to it. Otherwise the frame's reader sends it.
+func (t *Table) SetBusy(busy bool) {
+	if t.wakes.busy.Load() != busy {
+		t.wakes.busy.Store(busy)
+	}
+}
+
+func (t *Table) startReading() (tell func(Sender)) {
 	w := &t.wakes
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.reading++
+	if w.reading++; w.busy.Load() {
+		return Sender.Wake
+	}
+	return Sender.Flush
 }
 
-func (t *Table) finishReading() {
+func (t *Table) finishReading(tell func(Sender)) {
 	w := &t.wakes
 	w.mu.Lock()
 	w.reading--
-	w.unlockAndFlush(&w.after)
+	w.unlockAndTell(&w.after, tell)
 }
 
-// unlockAndFlush empties one of w's lists.
-func (w *wakeList) unlockAndFlush(list *[]*Conn) {
+// unlockAndTell empties one of w's lists.
+func (w *wakeList) unlockAndTell(list *[]*Conn, tell func(Sender)) {
 	var room [16]*Conn
 	conns := append(room[:0], *list...)
 	clear(*list)
 	*list = (*list)[:0]
 	w.mu.Unlock()
 	for _, c := range conns {
-		c.sender.Flush()
+		tell(c.sender)
 	}
 }

@@ -51,78 +51,73 @@ func create(path string) error {
 	return errors.Join(err, file.Sync(), file.Close())
 }
 
-type credentials struct {
-	secrets, tokens, adminTokens []string
+// credentialFile is one of Files, with the lines of it that are in force. Each
+// is reloaded alone, so that a broken one keeps no token of another alive.
+type credentialFile struct {
+	flag, path string
+	lines      []string
+	apply      func(lines []string) error
 }
 
-func (f Files) read() (c credentials, err error) {
-	if c.secrets, err = readLines("--secret-file", f.Secret); err != nil {
-		return c, err
-	}
-	c.tokens, c.adminTokens, err = f.readTokens()
-	return c, err
-}
-
-func (f Files) readTokens() (tokens, adminTokens []string, err error) {
-	if tokens, err = readLines("--token-file", f.Token); err != nil {
-		return nil, nil, err
-	}
-	if adminTokens, err = readLines("--admin-token-file", f.AdminToken); err != nil {
-		return nil, nil, err
-	}
-	return tokens, adminTokens, nil
-}
-
-func readLines(flag, path string) ([]string, error) {
-	if path == "" {
+func (f *credentialFile) read() ([]string, error) {
+	if f.path == "" {
 		return nil, nil
 	}
-	lines, err := trust.ReadLines(path)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", flag, err)
+	return trust.ReadLines(f.path)
+}
+
+func (d *daemon) credentials() []*credentialFile {
+	return []*credentialFile{&d.secrets, &d.tokens, &d.adminTokens}
+}
+
+func (d *daemon) readCredentials() (err error) {
+	d.secrets = credentialFile{flag: "--secret-file", path: d.cfg.Files.Secret, apply: d.setSecrets}
+	d.tokens = credentialFile{flag: "--token-file", path: d.cfg.Files.Token, apply: func(lines []string) error {
+		return d.setTokens(lines, d.adminTokens.lines)
+	}}
+	d.adminTokens = credentialFile{flag: "--admin-token-file", path: d.cfg.Files.AdminToken, apply: func(lines []string) error {
+		return d.setTokens(d.tokens.lines, lines)
+	}}
+	for _, f := range d.credentials() {
+		if f.lines, err = f.read(); err != nil {
+			return fmt.Errorf("%s: %w", f.flag, err)
+		}
 	}
-	return lines, nil
+	return nil
 }
 
 func (d *daemon) watchCredentials(ctx context.Context, watchers *sync.WaitGroup) {
-	for _, path := range []string{d.cfg.Files.Secret, d.cfg.Files.Token, d.cfg.Files.AdminToken} {
-		if path != "" {
-			watchers.Go(func() { limits.Watch(ctx, path, watchEvery, func() { d.reloadCredentials() }) })
+	for _, f := range d.credentials() {
+		if reloadable(f.path) {
+			watchers.Go(func() { limits.Watch(ctx, f.path, watchEvery, func() { d.reloadCredential(f) }) })
 		}
 	}
 }
 
-// reloadCredentials treats secrets and tokens apart, so that a broken secret
-// file does not keep a revoked token alive.
-func (d *daemon) reloadCredentials() bool {
+func (d *daemon) reloadCredential(f *credentialFile) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	secrets, tokens := d.applied("secrets", d.reloadSecrets()), d.applied("tokens", d.reloadTokens())
-	return secrets && tokens
+	lines, err := f.read()
+	if err == nil && !slices.Equal(lines, f.lines) {
+		if err = f.apply(lines); err == nil {
+			f.lines = lines
+		}
+	}
+	return d.applied(f.flag, err)
 }
 
-func (d *daemon) reloadSecrets() error {
-	secrets, err := readLines("--secret-file", d.cfg.Files.Secret)
-	if err != nil || slices.Equal(secrets, d.current.secrets) {
-		return err
-	}
+func (d *daemon) setSecrets(secrets []string) error {
 	if err := d.node.SetSecrets(secrets); err != nil {
 		return err
 	}
-	d.current.secrets = secrets
 	d.log.Info("secrets changed", "count", len(secrets))
 	return nil
 }
 
-func (d *daemon) reloadTokens() error {
-	tokens, adminTokens, err := d.cfg.Files.readTokens()
-	if err != nil || slices.Equal(tokens, d.current.tokens) && slices.Equal(adminTokens, d.current.adminTokens) {
-		return err
-	}
+func (d *daemon) setTokens(tokens, adminTokens []string) error {
 	if err := d.server.SetTokens(tokens, adminTokens); err != nil {
 		return err
 	}
-	d.current.tokens, d.current.adminTokens = tokens, adminTokens
 	d.log.Info("tokens changed", "clients", len(tokens), "admins", len(adminTokens))
 	return nil
 }

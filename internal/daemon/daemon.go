@@ -38,8 +38,8 @@ type daemon struct {
 	node   *node.Node
 	server *server.Server
 
-	mu      sync.Mutex // orders reloads
-	current credentials
+	mu                           sync.Mutex // orders reloads
+	secrets, tokens, adminTokens credentialFile
 }
 
 // Run serves until ctx ends, then drains and returns nil. Each signal on
@@ -67,12 +67,12 @@ func Run(ctx context.Context, cfg Config, reload <-chan os.Signal) error {
 }
 
 func (d *daemon) start(ctx context.Context) (err error) {
-	if d.current, err = d.cfg.Files.read(); err != nil {
+	if err := d.readCredentials(); err != nil {
 		return err
 	}
 	faces, member := d.cfg.Server, d.cfg.Node
-	faces.Tokens, faces.AdminTokens, faces.Logger = d.current.tokens, d.current.adminTokens, d.log
-	member.Secrets, member.Logger = d.current.secrets, d.log
+	faces.Tokens, faces.AdminTokens, faces.Logger = d.tokens.lines, d.adminTokens.lines, d.log
+	member.Secrets, member.Logger = d.secrets.lines, d.log
 
 	if d.server, err = server.Listen(faces); err != nil {
 		return err
@@ -117,12 +117,24 @@ func (d *daemon) closeFaces() {
 }
 
 func (d *daemon) reload() {
-	ok := d.reloadCredentials()
-	if d.cfg.Node.LimitsFile != "" {
+	ok := true
+	for _, f := range d.credentials() {
+		if reloadable(f.path) {
+			ok = d.reloadCredential(f) && ok
+		}
+	}
+	if reloadable(d.cfg.Node.LimitsFile) {
 		ok = d.applied("limits", d.node.Reload()) && ok
 	}
 	ok = d.applied("TLS or Envoy files", d.server.Reload()) && ok
 	d.log.Info("reloaded", "complete", ok)
+}
+
+// reloadable is false for no path, and for a pipe, which is read once: opening
+// it again would block, and with it the drain.
+func reloadable(path string) bool {
+	info, err := os.Stat(path)
+	return path != "" && (err != nil || info.IsDir() || info.Mode().IsRegular())
 }
 
 func (d *daemon) applied(what string, err error) bool {

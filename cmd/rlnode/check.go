@@ -72,6 +72,12 @@ func verdict(out *printer, d api.Decision) error {
 	return errNo
 }
 
+// helpedInPlaceOfDeciding reports a check or peek of a limit that printed its
+// help. Status 0 is permission there, and a key may be "-h".
+func helpedInPlaceOfDeciding(cmd *cobra.Command) bool {
+	return (cmd.Name() == "check" || cmd.Name() == "peek") && cmd.Flags().Changed("help") && cmd.Flags().NArg() > 0
+}
+
 func newCheck(out *printer) *cobra.Command {
 	var (
 		c   connection

@@ -1,21 +1,29 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/rlnode/rlnode/internal/remote"
 	"github.com/rlnode/rlnode/internal/trust"
+)
+
+const (
+	httpPort      = "7421"
+	byteOrderMark = "\ufeff"
 )
 
 // connection holds the flags of a command that calls a node.
@@ -35,7 +43,7 @@ type call func(ctx context.Context, node *remote.Client, args []string) error
 func (c *connection) command(cmd *cobra.Command, do call) *cobra.Command {
 	f := cmd.Flags()
 	f.SortFlags = false
-	f.StringVar(&c.server, "server", "127.0.0.1:7421", "any node's HTTP `address` or URL")
+	f.StringVar(&c.server, "server", "127.0.0.1:"+httpPort, "any node's HTTP `address` or URL")
 	f.StringVar(&c.token, "token", "", "a bearer `token`; as RLNODE_TOKEN it stays out of the process list")
 	f.StringVar(&c.tokenFile, "token-file", "", "`file` whose first line is a token")
 	f.StringVar(&c.adminTokenFile, "admin-token-file", "", "`file` whose first line is a token for admin calls")
@@ -47,13 +55,16 @@ func (c *connection) command(cmd *cobra.Command, do call) *cobra.Command {
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		token, err := c.bearer()
+		token, err := c.bearer(cmd)
 		if err != nil {
 			return err
 		}
 		secure, err := c.tls()
 		if err != nil {
 			return err
+		}
+		if c.server, err = serverAddress(c.server, secure != nil); err != nil {
+			return fmt.Errorf("--server: %w", err)
 		}
 		node := remote.New(c.server, token, secure)
 		defer node.Close()
@@ -64,17 +75,41 @@ func (c *connection) command(cmd *cobra.Command, do call) *cobra.Command {
 	return cmd
 }
 
-func (c *connection) bearer() (string, error) {
-	flag, path := "--token-file", c.tokenFile
-	if c.adminTokenFile != "" && (c.admin || path == "") {
-		flag, path = "--admin-token-file", c.adminTokenFile
+// serverAddress checks a URL, or gives a bare host its port. Its errors do not
+// quote the text, which may hold a password.
+func serverAddress(text string, secure bool) (string, error) {
+	malformed := errors.New("want a host, host:port, or an http:// or https:// URL, with no user or password")
+	if strings.Contains(text, "://") {
+		switch u, err := url.Parse(text); {
+		case err != nil || u.Host == "" || u.User != nil || u.Scheme != "http" && u.Scheme != "https":
+			return "", malformed
+		case secure && u.Scheme == "http":
+			return "", errors.New("an http:// URL would ignore --ca and --cert: write https://")
+		}
+		return text, nil
 	}
-	if c.token != "" || path == "" {
-		return c.token, nil
+	text = strings.TrimRight(text, "/")
+	if host := strings.Trim(text, "[]"); net.ParseIP(host) != nil || host != "" && !strings.Contains(host, ":") {
+		text = net.JoinHostPort(host, httpPort)
+	}
+	if _, err := parseAddress(text); err != nil || strings.Contains(text, "@") {
+		return "", malformed
+	}
+	return text, nil
+}
+
+// bearer prefers --token to a file, but a file on the command line to RLNODE_TOKEN.
+func (c *connection) bearer(cmd *cobra.Command) (string, error) {
+	flag, path := "token-file", c.tokenFile
+	if c.adminTokenFile != "" && (c.admin || path == "") {
+		flag, path = "admin-token-file", c.adminTokenFile
+	}
+	if path == "" || c.token != "" && (typed(cmd.Flag("token")) || !typed(cmd.Flag(flag))) {
+		return strings.TrimSpace(strings.TrimPrefix(c.token, byteOrderMark)), nil
 	}
 	tokens, err := trust.ReadLines(path)
 	if err != nil {
-		return "", fmt.Errorf("%s: %w", flag, err)
+		return "", fmt.Errorf("--%s: %w", flag, err)
 	}
 	return tokens[0], nil
 }
@@ -85,7 +120,7 @@ func (c *connection) tls() (*tls.Config, error) {
 	}
 	cfg := &tls.Config{}
 	if c.ca != "" {
-		pem, err := os.ReadFile(c.ca)
+		pem, err := readPEM(c.ca)
 		if err != nil {
 			return nil, fmt.Errorf("--ca: %w", err)
 		}
@@ -94,13 +129,21 @@ func (c *connection) tls() (*tls.Config, error) {
 		}
 	}
 	if c.cert != "" {
-		cert, err := tls.LoadX509KeyPair(c.cert, c.certKey)
-		if err != nil {
+		certPEM, certErr := readPEM(c.cert)
+		keyPEM, keyErr := readPEM(c.certKey)
+		cert, err := tls.X509KeyPair(certPEM, keyPEM)
+		if err := cmp.Or(certErr, keyErr, err); err != nil {
 			return nil, fmt.Errorf("--cert and --cert-key: %w", err)
 		}
 		cfg.Certificates = []tls.Certificate{cert}
 	}
 	return cfg, nil
+}
+
+// readPEM drops a byte-order mark, which would hide the first block.
+func readPEM(path string) ([]byte, error) {
+	text, err := os.ReadFile(path)
+	return bytes.TrimPrefix(text, []byte(byteOrderMark)), err
 }
 
 // explain adds the flag that would put an error right.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"time"
 
@@ -22,7 +23,9 @@ The exit status is 0 if every promise held, and 1 if not.`,
 		Args: positional(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) == 1 {
-				cfg.Limits = args[0]
+				if cfg.Limits = args[0]; cfg.Limits == "" {
+					return errors.New("FILE is empty: leave it out to drill the example limits")
+				}
 			}
 			dir, err := os.MkdirTemp("", "rlnode-example-")
 			if err != nil {

@@ -20,12 +20,16 @@ func envName(flag string) string {
 	return "RLNODE_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// applyEnv sets each flag that was not given from its variable, unless that is empty.
+// fromVariable is the annotation of a flag that applyEnv has set.
+const fromVariable = "from-variable"
+
+// applyEnv sets each flag that was not given from its variable, unless that is
+// empty. A value that came from a file may still have its line end.
 func applyEnv(flags *pflag.FlagSet) error {
 	var errs []error
 	flags.VisitAll(func(f *pflag.Flag) {
-		if value := os.Getenv(envName(f.Name)); value != "" && !f.Changed && f.Name != "help" {
-			if err := flags.Set(f.Name, value); err != nil {
+		if value := strings.TrimRight(os.Getenv(envName(f.Name)), "\r\n"); value != "" && !f.Changed && f.Name != "help" {
+			if err := errors.Join(flags.Set(f.Name, value), flags.SetAnnotation(f.Name, fromVariable, nil)); err != nil {
 				errs = append(errs, fmt.Errorf("%s: %w", envName(f.Name), err))
 			}
 		}
@@ -33,15 +37,30 @@ func applyEnv(flags *pflag.FlagSet) error {
 	return errors.Join(errs...)
 }
 
+// typed reports whether a flag was on the command line.
+func typed(f *pflag.Flag) bool {
+	_, variable := f.Annotations[fromVariable]
+	return f.Changed && !variable
+}
+
+// flagIndex finds flag among the arguments before "--", or returns -1.
+func flagIndex(args []string, flag string) int {
+	if end := slices.Index(args, "--"); end >= 0 {
+		args = args[:end]
+	}
+	return slices.Index(args, flag)
+}
+
 // joinWait turns "--wait 30s" into "--wait=30s". The value is optional, so the
-// flag parser would take 30s for a key.
+// flag parser would take 30s for a key. Whatever starts like a number is
+// joined, so that a misspelt "10min" is an error and not a key with a full bucket.
 func joinWait(args []string) []string {
-	i := slices.Index(args, "--wait")
-	if i < 0 || i+1 == len(args) || slices.Contains(args[:i], "--") {
+	i := flagIndex(args, "--wait")
+	if i < 0 || i+1 == len(args) {
 		return args
 	}
 	value := args[i+1]
-	if _, err := time.ParseDuration(value); err != nil && strings.Trim(value, "0123456789.") != "" {
+	if digits := strings.TrimLeft(value, "+-."); value != "" && strings.IndexFunc(digits, unicode.IsDigit) != 0 {
 		return args
 	}
 	return slices.Concat(args[:i], []string{"--wait=" + value}, args[i+2:])

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"strconv"
 	"strings"
 	"syscall"
 	_ "time/tzdata" // calendar windows must work in an image with no files
@@ -45,7 +46,10 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.SetArgs(joinWait(args))
 	root.SetOut(stdout)
 	root.SetErr(stderr)
-	err := root.ExecuteContext(ctx)
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil && helpedInPlaceOfDeciding(cmd) {
+		err = errors.New("nothing was decided; put -- before a key that may start with a dash")
+	}
 	switch {
 	case err == nil:
 		return 0
@@ -58,7 +62,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		status, body.Reason = statusUnavailable, answer.Reason
 	}
 	fmt.Fprintln(stderr, "rlnode:", inertLines(strings.TrimPrefix(err.Error(), "rlnode: ")))
-	if out.json {
+	// A usage error ends the parsing before --json or its variable is reached.
+	inEnv, _ := strconv.ParseBool(os.Getenv(envName("json")))
+	if out.json = out.json || flagIndex(args, "--json") >= 0 || inEnv && !cmd.Flags().Changed("json"); out.json {
 		_ = out.result(body, nil) // the status and stderr already tell
 	}
 	return status

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -18,6 +19,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/rlnode/rlnode/api"
+	"github.com/rlnode/rlnode/internal/daemon"
 	"github.com/rlnode/rlnode/node"
 	"github.com/rlnode/rlnode/server"
 )
@@ -131,6 +133,7 @@ func TestOnlyADecisionIsPermission(t *testing.T) {
 	}{
 		{http.StatusOK, "<html>Sign in</html>", statusError},
 		{http.StatusOK, "{}", statusError},
+		{http.StatusTooManyRequests, `{"allowed":true,"limit":"api"}`, statusError},
 		{http.StatusFound, `{"allowed":true}`, statusError},
 		{http.StatusBadGateway, "\x1b[2J", statusError},
 		{http.StatusServiceUnavailable, `{"reason":"unavailable","error":"no majority"}`, statusUnavailable},
@@ -145,6 +148,25 @@ func TestOnlyADecisionIsPermission(t *testing.T) {
 		want(t, statusError, words("check api --server "+other.URL), "--server")
 		want(t, statusNo, words("ready --server "+other.URL), "not ready")
 	}
+}
+
+// A script may pass on a key that it was sent.
+func TestHelpIsNotPermission(t *testing.T) {
+	for _, line := range []string{"check api -h", "check api --help", "peek api -h", "check api --wait --help"} {
+		want(t, statusError, words(line), "Usage:")
+	}
+	want(t, 0, words("check --help"), "Usage:")
+	want(t, 0, words("help check"), "Usage:")
+}
+
+func TestUsageErrorsAreJSONToo(t *testing.T) {
+	const asJSON = `{"allowed":false,"error":`
+	want(t, statusError, words("check api --cost many --json"), asJSON)
+	if out := want(t, statusError, words("check --cost many api -- --json")); strings.Contains(out, asJSON) {
+		t.Errorf("a key turned JSON on: %s", out)
+	}
+	t.Setenv("RLNODE_JSON", "true")
+	want(t, statusError, words("check"), asJSON)
 }
 
 func TestErrorsNameTheFlag(t *testing.T) {
@@ -165,6 +187,8 @@ func TestErrorsNameTheFlag(t *testing.T) {
 		serve + "limits.yaml":               "usage",
 		"check api --cost -1":               "--cost",
 		"check api --wait 30":               "--wait",
+		"check api --wait 10min":            "--wait",
+		"check api --wait 1d":               "--wait",
 		"check api --rule 40/m":             "--rule",
 		"check api a team":                  `"team" has no key`,
 		"check api --token-file " + missing: "--token-file",
@@ -176,6 +200,7 @@ func TestErrorsNameTheFlag(t *testing.T) {
 	} {
 		want(t, statusError, words(line), cause)
 	}
+	want(t, statusError, []string{"drill", ""}, "FILE is empty")
 	t.Setenv("RLNODE_COST", "many")
 	want(t, statusError, words("check api"), "RLNODE_COST")
 	want(t, 0, words("check api --cost 1"), "remaining=2/3")
@@ -191,6 +216,16 @@ func TestSizes(t *testing.T) {
 		if got, err := parseSize(text); err == nil {
 			t.Errorf("%q was read as %d", text, got)
 		}
+	}
+}
+
+func TestAdminNamesMayHaveSpacesRoundThem(t *testing.T) {
+	var cfg daemon.Config
+	flags := pflag.NewFlagSet("serve", pflag.ContinueOnError)
+	trustFlags(flags, &cfg)
+	must(t, flags.Parse([]string{"--tls-admin-names", "ops, Night Shift", "--tls-admin-names", "deploy"}))
+	if got := cfg.Server.AdminNames; !slices.Equal(got, []string{"ops", "Night Shift", "deploy"}) {
+		t.Errorf("got %q", got)
 	}
 }
 

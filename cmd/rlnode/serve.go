@@ -52,7 +52,7 @@ and the TLS files, at once.`,
 	f := cmd.Flags()
 	f.SortFlags = false
 	nodeFlags(f, &cfg.Node)
-	flagOf(f, &cfg.Server.HTTP, parseFace, "http", "address", "127.0.0.1:7421", `the HTTP API, metrics and status page, or "off"`)
+	flagOf(f, &cfg.Server.HTTP, parseFace, "http", "address", "127.0.0.1:"+httpPort, `the HTTP API, metrics and status page, or "off"`)
 	flagOf(f, &cfg.Server.GRPC, parseFace, "grpc", "address", "127.0.0.1:7422", `the gRPC API, or "off"`)
 	f.StringVar(&cfg.Server.EnvoyConfig, "envoy-config", "", "a `folder` of envoyproxy/ratelimit files")
 	flagOf(f, &cfg.ShutdownDelay, lasting(0, time.Hour), "shutdown-delay", "duration", "1s", "least time from /readyz failing to the ports closing")
@@ -88,7 +88,14 @@ func trustFlags(f *pflag.FlagSet, cfg *daemon.Config) {
 	f.StringVar(&cfg.Server.CertFile, "tls-cert", "", "PEM `file` with the certificate of the HTTP and gRPC ports")
 	f.StringVar(&cfg.Server.KeyFile, "tls-key", "", "PEM `file` with its key")
 	f.StringVar(&cfg.Server.ClientCAFile, "tls-client-ca", "", "PEM `file` of the authority whose certificates identify clients")
-	f.StringSliceVar(&cfg.Server.AdminNames, "tls-admin-names", nil, "`names` that make a client certificate an admin's, with commas")
+	f.Func("tls-admin-names", "`names` that make a client certificate an admin's, with commas", func(list string) error {
+		for name := range strings.SplitSeq(list, ",") {
+			if name = strings.TrimSpace(name); name != "" {
+				cfg.Server.AdminNames = append(cfg.Server.AdminNames, name)
+			}
+		}
+		return nil
+	})
 	f.BoolVar(&cfg.Node.Insecure, "insecure", false, "allow ports off loopback with no secret or no tokens")
 }
 

@@ -85,12 +85,12 @@ func (c *Client) Batch(ctx context.Context, reqs []api.Request) ([]api.Decision,
 
 // Post makes a call whose answer says no more than that it was done.
 func (c *Client) Post(ctx context.Context, path string, body any) error {
-	return c.call(ctx, http.MethodPost, path, body, nil)
+	return c.call(ctx, http.MethodPost, path, body, exactly("{}"))
 }
 
 // Ready returns nil if /readyz passes.
 func (c *Client) Ready(ctx context.Context) error {
-	return c.call(ctx, http.MethodGet, "/readyz", nil, nil)
+	return c.call(ctx, http.MethodGet, "/readyz", nil, exactly("ok"))
 }
 
 // Members lists the roster.
@@ -146,6 +146,10 @@ func get[T any](ctx context.Context, c *Client, path string) (answer T, err erro
 	return answer, err
 }
 
+// exactly is the whole of an answer that holds no data. Any web server can say
+// 200, so the status alone does not show that a node did what it was asked.
+type exactly string
+
 func (c *Client) call(ctx context.Context, method, path string, body, answer any) error {
 	var payload []byte
 	if body != nil {
@@ -171,20 +175,27 @@ func (c *Client) call(ctx context.Context, method, path string, body, answer any
 	if err != nil {
 		return fmt.Errorf("read the answer of %s: %w", c.base, err)
 	}
+	return c.decode(res, bytes.TrimSpace(text), answer)
+}
 
-	_, isDecision := answer.(*api.Decision)
-	if res.StatusCode != http.StatusOK && (res.StatusCode != http.StatusTooManyRequests || !isDecision) {
+func (c *Client) decode(res *http.Response, text []byte, answer any) error {
+	decision, _ := answer.(*api.Decision)
+	refused := res.StatusCode == http.StatusTooManyRequests && decision != nil
+	if res.StatusCode != http.StatusOK && !refused {
 		var e api.Error
 		if json.Unmarshal(text, &e) != nil || e.Error == "" {
-			e.Error = fmt.Sprintf("%s answered %s: %.200q", c.base, res.Status, bytes.TrimSpace(text))
+			e.Error = fmt.Sprintf("%s answered %s: %.200q", c.base, res.Status, text)
 		}
 		return &Error{Status: res.StatusCode, Reason: e.Reason, Message: e.Error}
 	}
-	if answer == nil {
-		return nil
+	var ours bool
+	if want, ok := answer.(exactly); ok {
+		ours = string(text) == string(want)
+	} else {
+		ours = json.Unmarshal(text, answer) == nil && (!refused || !decision.Allowed)
 	}
-	if err := json.Unmarshal(text, answer); err != nil {
-		return fmt.Errorf("%s answered %.200q: is it an rlnode? %w", c.base, text, err)
+	if !ours {
+		return fmt.Errorf("%s answered %.200q: is it an rlnode?", c.base, text)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 # Three nodes that find each other by DNS. See docs/deploying.md.
 #
 #   docker compose up -d --build
+#   docker compose exec node rlnode ready --wait 1m
 #   docker compose exec node rlnode check api alice
 #   docker compose up -d --no-recreate --scale node=5
 

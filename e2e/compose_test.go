@@ -51,10 +51,51 @@ func composeUp(t *testing.T) *project {
 		}
 	})
 	start = time.Now()
-	p.compose(t, "up", "-d", "--build")
-	t.Logf("up took %v", time.Since(start).Round(time.Second))
+	p.followManual(t)
+	t.Logf("the manual's commands took %v", time.Since(start).Round(time.Second))
 	p.token = p.compose(t, "exec", "-T", "node", "rlnode", "keygen", "--dir", "/var/lib/rlnode/credentials", "--show", "token")
+	if nodes := p.nodes(t); len(nodes) != 5 {
+		t.Fatalf("the manual left %d nodes, want 5", len(nodes))
+	}
+	settle(t, clients(p.nodes(t)...)...)
+	p.shrink(t)
 	return p
+}
+
+// followManual brings the project up with the manual's own blocks.
+func (p *project) followManual(t *testing.T) {
+	t.Helper()
+	// Compose v1 needs -T where there is no terminal.
+	prelude := `docker() {
+		test "$1" = compose || return; shift
+		if test "$1" = exec && test "$2" != -T; then shift; set -- exec -T "$@"; fi
+		command ` + strings.Join(p.program, " ") + ` --project-name ` + p.name + ` "$@"
+	}
+	`
+	var printed string
+	for _, page := range manualPages(t) {
+		for _, b := range page.Code("sh") {
+			if needsCompose(b) {
+				cmd := shell(prelude+b.Text, "RLNODE_BUILDER="+p.builder)
+				cmd.Dir = checkout
+				got := output(t, cmd)
+				wantText(t, got, strings.TrimSpace(b.Output))
+				printed += got
+			}
+		}
+	}
+	wantText(t, printed, "allowed limit=api", "the node asked", `{"allowed":true,"limit":"api"`)
+}
+
+// shrink scales down to three nodes. Compose removes the last containers, but may leave their volumes.
+func (p *project) shrink(t *testing.T) {
+	t.Helper()
+	var volumes []string
+	for _, c := range p.nodes(t)[3:] {
+		volumes = append(volumes, docker(t, "inspect", "--format", `{{range .Mounts}}{{if .RW}}{{.Name}}{{end}}{{end}}`, c.id))
+	}
+	p.compose(t, "up", "-d", "--no-recreate", "--scale", "node=3")
+	docker(t, append([]string{"volume", "rm", "--force"}, volumes...)...)
 }
 
 func (p *project) compose(t *testing.T, args ...string) string {
@@ -174,10 +215,7 @@ func testScaling(t *testing.T, p *project, nodes []*container) {
 		b.awaitCalls()
 	}
 
-	// Compose removes the last container, but may leave its volume.
-	volume := docker(t, "inspect", "--format", `{{range .Mounts}}{{if .RW}}{{.Name}}{{end}}{{end}}`, nodes[3].id)
-	p.compose(t, "up", "-d", "--no-recreate", "--scale", "node=3")
-	docker(t, "volume", "rm", "--force", volume)
+	p.shrink(t)
 	nodes = p.nodes(t)
 	b.route(clients(nodes...)...)
 	b.awaitCalls()

@@ -1,14 +1,17 @@
 package examples
 
 import (
+	"cmp"
 	"os"
-	"path/filepath"
+	"path"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/rlnode/rlnode/internal/limits"
+	"github.com/rlnode/rlnode/internal/manual"
 )
 
 func read(t *testing.T, path string) string {
@@ -20,25 +23,43 @@ func read(t *testing.T, path string) string {
 	return string(text)
 }
 
-func pages(t *testing.T) []string {
-	top, _ := filepath.Glob("../*.md")
-	docs, _ := filepath.Glob("../docs/*.md")
-	if len(top) == 0 || len(docs) == 0 {
-		t.Fatal("found no pages")
+func pages(t *testing.T) []manual.Page {
+	all, err := manual.Read("..")
+	must(t, err)
+	return all
+}
+
+func page(t *testing.T, name string) manual.Page {
+	all := pages(t)
+	at := slices.IndexFunc(all, func(p manual.Page) bool { return p.Name == name })
+	if at < 0 {
+		t.Fatalf("there is no page %s", name)
 	}
-	return append(top, docs...)
+	return all[at]
 }
 
 // limitsIn parses the limits files that a page shows.
-func limitsIn(t *testing.T, page string) (sets []limits.Set) {
-	for _, block := range regexp.MustCompile("(?s)```yaml\n(limits:.*?)```").FindAllStringSubmatch(read(t, page), -1) {
-		set, err := limits.Parse([]byte(block[1]))
+func limitsIn(t *testing.T, page manual.Page) (sets []limits.Set) {
+	for _, b := range page.Code("yaml") {
+		if !regexp.MustCompile(`(?m)^limits:`).MatchString(b.Text) {
+			continue
+		}
+		set, err := limits.Parse([]byte(b.Text))
 		if err != nil {
-			t.Errorf("%s: %v", page, err)
+			t.Errorf("%s: %v", page.Name, err)
 		}
 		sets = append(sets, set)
 	}
 	return sets
+}
+
+// anchors lists the fragments that lead to a page's headings.
+func anchors(page manual.Page) (all []string) {
+	for _, m := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(page.Prose, -1) {
+		plain := regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(m[1]), "")
+		all = append(all, "#"+strings.ReplaceAll(plain, " ", "-"))
+	}
+	return all
 }
 
 func TestTheRecipesShowTheWholeExampleFile(t *testing.T) {
@@ -46,7 +67,7 @@ func TestTheRecipesShowTheWholeExampleFile(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, set := range limitsIn(t, "../docs/recipes.md") {
+	for _, set := range limitsIn(t, page(t, "docs/recipes.md")) {
 		for name, shown := range set {
 			if !reflect.DeepEqual(shown, file[name]) {
 				t.Errorf("the page shows %s as %v, and the file has %v", name, shown, file[name])
@@ -61,15 +82,18 @@ func TestTheRecipesShowTheWholeExampleFile(t *testing.T) {
 
 func TestEveryPagesLimitsParseAndLinksLeadSomewhere(t *testing.T) {
 	readme := read(t, "../README.md")
-	for _, page := range pages(t) {
-		limitsIn(t, page)
-		for _, link := range regexp.MustCompile(`\]\(([^):#]+)(#[^)]*)?\)`).FindAllStringSubmatch(read(t, page), -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(page), link[1])); err != nil {
-				t.Errorf("%s: %v", page, err)
+	for _, from := range pages(t) {
+		limitsIn(t, from)
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(#[^)]*)?\)`).FindAllStringSubmatch(from.Prose, -1) {
+			to, anchor := path.Join(path.Dir(from.Name), cmp.Or(link[1], path.Base(from.Name))), link[2]
+			if _, err := os.Stat("../" + to); err != nil {
+				t.Errorf("%s: %v", from.Name, err)
+			} else if anchor != "" && !slices.Contains(anchors(page(t, to)), anchor) {
+				t.Errorf("%s: %s has no heading %s", from.Name, to, anchor)
 			}
 		}
-		if name := strings.TrimPrefix(page, "../"); name != "README.md" && !strings.Contains(readme, "("+name+")") {
-			t.Errorf("the README does not link to %s", name)
+		if from.Name != "README.md" && !strings.Contains(readme, "("+from.Name+")") {
+			t.Errorf("the README does not link to %s", from.Name)
 		}
 	}
 }

@@ -48,6 +48,11 @@ type manifest struct {
 			Spec struct {
 				Grace      float64 `yaml:"terminationGracePeriodSeconds"`
 				Containers []podContainer
+				Volumes    []struct {
+					Secret struct {
+						Name string `yaml:"secretName"`
+					}
+				}
 			}
 		}
 	}
@@ -123,6 +128,13 @@ func TestKubernetesManifestsFitTheCommand(t *testing.T) {
 	}
 	if parsed, err := limits.Parse([]byte(byName["ConfigMap/rlnode-limits"].Data[path.Base(value("limits"))])); err != nil || len(parsed) == 0 {
 		t.Errorf("the ConfigMap's limits: %v, %v", parsed, err)
+	}
+	page, err := os.ReadFile("../../docs/deploying.md")
+	must(t, err)
+	for _, v := range set.Template.Spec.Volumes {
+		if name := v.Secret.Name; name != "" && !strings.Contains(string(page), "kubectl create secret generic "+name+" ") {
+			t.Errorf("docs/deploying.md does not create the secret %s", name)
+		}
 	}
 	if byName["PodDisruptionBudget/rlnode"].Spec.MaxUnavailable != 1 {
 		t.Error("two copies survive one disruption at a time, and no more")

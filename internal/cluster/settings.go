@@ -44,7 +44,13 @@ func (m *Machine) receiveSettings(from link.Origin, body []byte, now ledger.Inst
 	if fromClient && len(body) > maxThrottleBytes {
 		return fmt.Errorf("a throttle of %d bytes: %w", len(body), wire.ErrMalformed)
 	}
-	changed, err := m.cfg.Policy.Merge(body, now, fromClient)
+	var changed bool
+	var err error
+	if fromClient {
+		changed, err = m.cfg.Policy.MergeFromClient(from.ID, body, now)
+	} else {
+		changed, err = m.cfg.Policy.Merge(body, now, false)
+	}
 	switch {
 	case fromClient && (errors.Is(err, wire.ErrMalformed) || errors.Is(err, bucket.ErrForbidden)):
 		return fmt.Errorf("throttle: %w", err)

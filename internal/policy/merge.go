@@ -130,6 +130,17 @@ func (p *Policy) Merge(data []byte, now ledger.Instant, throttlesOnly bool) (cha
 	return changed, err
 }
 
+// MergeFromClient is [Policy.Merge] for what the client id sent. Anything but
+// its own throttles is [bucket.ErrForbidden].
+func (p *Policy) MergeFromClient(id uint64, data []byte, now ledger.Instant) (changed bool, err error) {
+	_, lowerings, _ := decodeRecords(data, now) // Merge reports what is malformed
+	own := setterOf(id)
+	if slices.ContainsFunc(lowerings, func(t throttle) bool { return t.setter != own }) {
+		return false, fmt.Errorf("another process's throttle: %w", bucket.ErrForbidden)
+	}
+	return p.Merge(data, now, true)
+}
+
 // AppendSettings appends the whole set for [Policy.Merge], in an order that
 // depends only on its content. Throttles are given as the time that they have
 // left, so they are for sending and not for storing.

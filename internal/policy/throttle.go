@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"crypto/sha256"
+	"encoding/binary"
 	"math"
 	"slices"
 	"strings"
@@ -28,6 +30,13 @@ type throttle struct {
 	setter, serial uint64
 	factor         float64
 	until, forget  ledger.Instant
+}
+
+// setterOf names the process id in its throttles. Every client is sent them
+// all, and a client states its own ID, so the name must not give the ID away.
+func setterOf(id uint64) uint64 {
+	sum := sha256.Sum256(binary.LittleEndian.AppendUint64(nil, id))
+	return binary.LittleEndian.Uint64(sum[:])
 }
 
 type throttles struct {
@@ -60,15 +69,16 @@ func (p *Policy) Throttle(req *bucket.Request, factor float64, d time.Duration, 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	t := throttle{
-		target: target{spec.Name, strings.Clone(key)}, setter: p.self, serial: p.throttles.serial + 1,
+		target: target{spec.Name, strings.Clone(key)}, setter: setterOf(p.self), serial: p.throttles.serial + 1,
 		factor: factor, until: now.Add(d), forget: now.Add(d + linger),
 	}
-	if old := p.throttles.find(t.target, p.self); old != nil {
+	if old := p.throttles.find(t.target, t.setter); old != nil {
 		t.forget = max(t.forget, old.forget)
 	}
 	if _, err := p.applyThrottle(t, now); err != nil {
 		return nil, err
 	}
+	p.throttles.serial = t.serial
 	return t.append(nil, now), nil
 }
 
@@ -76,9 +86,6 @@ func validThrottle(factor float64) bool { return factor > 0 && factor <= 1 }
 
 func (p *Policy) applyThrottle(t throttle, now ledger.Instant) (changed bool, err error) {
 	ts := &p.throttles
-	if t.setter == p.self {
-		ts.serial = max(ts.serial, t.serial)
-	}
 	switch old := ts.find(t.target, t.setter); {
 	case old != nil && old.serial >= t.serial:
 		return false, nil

@@ -173,6 +173,12 @@ func TestThrottlesAreBounded(t *testing.T) {
 		}
 	}
 	wantField(t, throttle(-1, start), "throttle")
+	for i := range wholeLimitRoom + 1 {
+		_, err := p.Throttle(&bucket.Request{Limit: strconv.Itoa(i), Rule: perSecond(9)}, 0.5, time.Second, start)
+		if (err == nil) != (i < wholeLimitRoom) {
+			t.Fatalf("whole limit %d, with no room for another key: %v", i, err)
+		}
+	}
 	later := start.Add(time.Second + linger)
 	p.Expire(later)
 	if err := throttle(-1, later); err != nil {

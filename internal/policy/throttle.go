@@ -15,7 +15,11 @@ import (
 
 const (
 	maxThrottles = 10_000
-	maxThrottle  = time.Hour
+	// wholeLimitRoom is how many more may be of whole limits, so that throttles
+	// of keys, which traffic can multiply, do not crowd those out.
+	wholeLimitRoom = 1000
+
+	maxThrottle = time.Hour
 	// linger is how long a throttle is remembered after it and those that it
 	// replaced have ended, so that a late copy of one cannot bring it back.
 	linger = time.Minute
@@ -91,7 +95,9 @@ func (p *Policy) applyThrottle(t throttle, now ledger.Instant) (changed bool, er
 		return false, nil
 	case old != nil:
 		*old = t
-	case ts.count >= maxThrottles:
+	case ts.count >= maxThrottles+wholeLimitRoom:
+		return false, bucket.Invalid("throttle", "there are already %d throttles", ts.count)
+	case ts.count >= maxThrottles && t.key != "":
 		return false, bucket.Invalid("throttle", "there are already %d throttles; throttle the whole limit instead of each key", maxThrottles)
 	default:
 		ts.byTarget[t.target] = append(ts.byTarget[t.target], t)

@@ -2,6 +2,7 @@ package envoy
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"log/slog"
 	"net"
@@ -125,13 +126,20 @@ func TestSemantics(t *testing.T) {
 		"shadow":   {"code=1.10,beta=true -> OK 0/1", "code=1.10,beta=true -> OK 0/1", "code=1.10,beta=true user=a -> OK 0/1 1/2"},
 		"replaces": {"user=a plan=gold -> OK - 999/1000", "user=a -> OK 1/2"},
 		"a refusal charges none": {
-			"user=a user=banned -> OVER_LIMIT ...", "user=a path=x+7 -> OVER_LIMIT ...", "user=a user=banned+0 -> OVER_LIMIT 2/2 !/0",
+			"user=a user=banned -> OVER_LIMIT ...", "user=a path=y+7 -> OVER_LIMIT ...", "user=a user=banned+0 -> OVER_LIMIT 2/2 !/0",
 			"user=a path=x -> OK 1/2 5/6", "user=banned other=a -> OVER_LIMIT !/0 -",
 		},
 		"the same bucket twice": {"user=a user=a -> OK ...", "user=a -> OVER_LIMIT !/2"},
 		"hits": {
-			"path=x+4 -> OK 2/6", "path=x+0 -> OK 2/6", "path=x+18446744073709551615 -> OVER_LIMIT !/6", "path=x+2 -> OK 0/6",
+			"path=x+4 -> OK 2/6", "path=x+0 -> OK 2/6", "path=x+2 -> OK 0/6",
 			"path=x+0 -> OVER_LIMIT !/6", "path=x+-1 -> OK 1/6", "path=x+-99 -> OK 6/6",
+			"path=x+18446744073709551615 path=x+18446744073709551615 -> OVER_LIMIT !/6 !/6",
+		},
+		"hits that may have been used already": {
+			"path=x+4 -> OK 2/6", "path=x+4 -> OVER_LIMIT !/6", "path=x+0 -> OVER_LIMIT !/6",
+			"path=x+2 path=y+2 user=a -> OVER_LIMIT !/6 4/6 2/2", "path=x+0 path=y+3 -> OVER_LIMIT !/6 1/6", "path=y user=a -> OK 0/6 1/2",
+			"model=big+2 model=small+2 -> OK !/1 0/2", "model=big+0 -> OVER_LIMIT !/1",
+			"code=1.10,beta=true+2 -> OK 0/1", "code=1.10,beta=true+0 -> OK 0/1",
 		},
 		"override": {"user=banned@2 -> OK 1/2", "user=banned@3 -> OK 1/3", "other=a@1 -> OK 0/1", "other=a@1 -> OVER_LIMIT !/1"},
 		"quota": {
@@ -148,6 +156,68 @@ func TestSemantics(t *testing.T) {
 			})
 		})
 	}
+}
+
+// This is how a route with apply_on_stream_done asks: a peek before the work, and its cost after.
+func TestACallerThatAlwaysOvershootsIsLimited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := must(New(nodetest.Memory(t, 3, node.Config{})[0], shop, quiet()))
+		report := request("path=x")
+		report.HitsAddend = 100
+		for window := range 3 {
+			served := 0
+			for range 20 {
+				if must(s.shouldRateLimit(t.Context(), request("path=x+0"))).OverallCode == rls.RateLimitResponse_OK {
+					served++
+					must(s.shouldRateLimit(t.Context(), report))
+				}
+			}
+			if served != 1 {
+				t.Errorf("window %d: %d served, want 1", window, served)
+			}
+			time.Sleep(30 * time.Second)
+		}
+	})
+}
+
+// The proxy lets a request pass on an error, unless it is told otherwise.
+func TestAFloodOfKeysIsRefusedWithoutAnError(t *testing.T) {
+	n, _ := nodetest.New(t, time.Now(), node.Config{MaxMemory: 1 << 20})
+	s, long := must(New(n, shop, quiet())), strings.Repeat("x", 900)
+	play(t, s, "user=known -> OK 1/2")
+	admitted := 0
+	for i := range 2000 {
+		out, err := s.shouldRateLimit(t.Context(), request(fmt.Sprint("user=", long, i)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if out.OverallCode == rls.RateLimitResponse_OK {
+			admitted++
+		}
+	}
+	if admitted < 100 || admitted > 1200 {
+		t.Errorf("%d keys of 900 bytes were admitted into 1 MiB", admitted)
+	}
+	play(t, s, "user=known -> OK 0/2")
+}
+
+// peekless is a real limiter whose second peek meets an outage.
+type peekless struct {
+	bucket.Limiter
+	peeks int
+}
+
+func (l *peekless) Peek(ctx context.Context, req bucket.Request) (bucket.Decision, error) {
+	if l.peeks++; l.peeks == 2 {
+		return bucket.Decision{}, bucket.ErrUnavailable
+	}
+	return l.Limiter.Peek(ctx, req)
+}
+
+func TestAnOutageDoesNotUndoARefusal(t *testing.T) {
+	_, n := start(t, shop)
+	play(t, must(New(&peekless{Limiter: n}, shop, quiet())), "user=banned+0 path=x -> OVER_LIMIT !/0 0/6")
+	play(t, must(New(&peekless{Limiter: n}, shop, quiet())), "user=a+0 path=x+0 -> rlnode: unavailable")
 }
 
 func TestWindowsAlignToTheEpoch(t *testing.T) {

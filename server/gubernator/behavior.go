@@ -8,14 +8,11 @@ import (
 
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/server/gubernator/internal/pb"
+	"github.com/rlnode/rlnode/server/internal/drain"
 )
 
-const (
-	// maxBooking is Gubernator's default ceiling on max_wait.
-	maxBooking = 5 * time.Minute
-	// drainAttempts bounds the race with others who spend what a drain is after.
-	drainAttempts = 3
-)
+// maxBooking is Gubernator's default ceiling on max_wait.
+const maxBooking = 5 * time.Minute
 
 // decide answers any one item, with as many calls as its behavior takes.
 func (s *Service) decide(ctx context.Context, it *item) error {
@@ -45,9 +42,10 @@ func (s *Service) decide(ctx context.Context, it *item) error {
 	case it.in.MaxWait > 0:
 		return s.book(ctx, it, d)
 	case it.has(pb.Behavior_DRAIN_OVER_LIMIT) && !it.unopened(d):
-		return s.drain(ctx, it, d)
+		it.out.Remaining = 0
+		_, err = drain.UpTo(ctx, s.limiter, it.req, d.Remaining)
 	}
-	return nil
+	return err
 }
 
 // unopened reports whether d found a window with nothing spent. Gubernator
@@ -72,20 +70,6 @@ func (s *Service) reset(ctx context.Context, it *item) (answered bool, err error
 	}
 	it.out.Limit, it.out.Remaining = it.in.Limit, it.in.Limit
 	return true, nil
-}
-
-// drain spends what the refusal d left. It checks rather than charges, so that
-// drains that race leave no debt.
-func (s *Service) drain(ctx context.Context, it *item, d bucket.Decision) (err error) {
-	rest := it.req
-	for i := 0; i < drainAttempts && !d.Allowed && d.Remaining > 0; i++ {
-		rest.Cost = d.Remaining
-		if d, err = s.limiter.Check(ctx, rest); err != nil {
-			return err
-		}
-	}
-	it.out.Remaining = 0
-	return nil
 }
 
 // book charges refused hits as debt, if refills pay it off within max_wait,

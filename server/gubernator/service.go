@@ -16,6 +16,10 @@ import (
 	"github.com/rlnode/rlnode/server/gubernator/internal/pb"
 )
 
+// maxWorkers bounds the goroutines of one call. The server's bound on calls
+// counts it as one, however many items it has.
+const maxWorkers = 32
+
 // Service is the V1 API. It is safe for concurrent use.
 type Service struct {
 	limiter bucket.Limiter
@@ -61,18 +65,9 @@ func (s *Service) getRateLimits(ctx context.Context, in *pb.GetRateLimitsReq) (*
 	}
 
 	plain, chains := split(items)
-	var wg sync.WaitGroup
-	for _, chain := range chains {
-		wg.Go(func() {
-			for i := range chain {
-				if err := s.decide(ctx, &chain[i]); err != nil {
-					chain[i].fail(err)
-				}
-			}
-		})
-	}
+	wait := s.startChains(ctx, chains)
 	s.decidePlain(ctx, plain)
-	wg.Wait()
+	wait()
 	return out, nil
 }
 
@@ -99,6 +94,31 @@ func split(items []item) (plain []item, chains map[bucketID][]item) {
 		}
 		return chained
 	}), chains
+}
+
+// startChains decides the chains side by side, and the items of each in turn.
+func (s *Service) startChains(ctx context.Context, chains map[bucketID][]item) (wait func()) {
+	if len(chains) == 0 {
+		return func() {}
+	}
+	todo := make(chan []item, len(chains))
+	for _, chain := range chains {
+		todo <- chain
+	}
+	close(todo)
+	var workers sync.WaitGroup
+	for range min(len(chains), maxWorkers) {
+		workers.Go(func() {
+			for chain := range todo {
+				for i := range chain {
+					if err := s.decide(ctx, &chain[i]); err != nil {
+						chain[i].fail(err)
+					}
+				}
+			}
+		})
+	}
+	return workers.Wait
 }
 
 func (s *Service) decidePlain(ctx context.Context, items []item) {

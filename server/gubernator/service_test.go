@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/node"
 	"github.com/rlnode/rlnode/nodetest"
 	"github.com/rlnode/rlnode/server/gubernator/internal/pb"
@@ -167,6 +169,40 @@ func TestResetNeedsAnAdmin(t *testing.T) {
 	if out[1].Status != pb.Status_OVER_LIMIT || !strings.Contains(out[1].Error, "admin") || out[2].Remaining != 5 {
 		t.Errorf("got %v", out)
 	}
+}
+
+// slowPeeks is a real limiter whose peeks take a second.
+type slowPeeks struct {
+	bucket.Limiter
+	begun atomic.Int64
+}
+
+func (l *slowPeeks) Peek(ctx context.Context, req bucket.Request) (bucket.Decision, error) {
+	l.begun.Add(1)
+	time.Sleep(time.Second)
+	return l.Limiter.Peek(ctx, req)
+}
+
+func TestOneCallTakesBoundedGoroutines(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, n := start(t, false)
+		slow := &slowPeeks{Limiter: n}
+		s.limiter = slow
+		items := make([]string, bucket.MaxBatch)
+		for key := range items {
+			items[key] = fmt.Sprintf("unique_key:'%d'", key)
+		}
+		time.AfterFunc(time.Second/2, func() {
+			if got := slow.begun.Load(); got != maxWorkers {
+				t.Errorf("%d peeks at once, want %d", got, maxWorkers)
+			}
+		})
+		for key, r := range must(s.getRateLimits(t.Context(), request(strings.Join(items, ";")))).Responses {
+			if r.Status != pb.Status_UNDER_LIMIT || r.Remaining != 10 {
+				t.Fatalf("key %d: %v", key, r)
+			}
+		}
+	})
 }
 
 func TestHTTP(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/httplimit"
+	"github.com/rlnode/rlnode/internal/keytext"
 )
 
 // A web page cannot add X-Forwarded-For to a request to another origin without
@@ -67,6 +68,9 @@ func authRequests(r *http.Request, q url.Values) ([]bucket.Request, error) {
 	if err != nil {
 		return nil, err
 	}
+	if q.Has("key_header") { // a bearer token can be longer than a key
+		key = keytext.Fit(key, bucket.MaxKeyBytes)
+	}
 	tier, _, err := paramOrHeader(r, q, "tier")
 	if err != nil {
 		return nil, err
@@ -108,10 +112,6 @@ func paramOrHeader(r *http.Request, q url.Values, name string) (value string, gi
 // the further proxies in trusted.
 func clientAddr(r *http.Request, trusted []string) (string, error) {
 	var prefixes []netip.Prefix
-	if peer, err := netip.ParseAddrPort(r.RemoteAddr); err == nil {
-		addr := peer.Addr().Unmap().WithZone("")
-		prefixes = append(prefixes, netip.PrefixFrom(addr, addr.BitLen()))
-	}
 	for _, text := range trusted {
 		p, err := netip.ParsePrefix(text)
 		if err != nil {
@@ -119,5 +119,5 @@ func clientAddr(r *http.Request, trusted []string) (string, error) {
 		}
 		prefixes = append(prefixes, p)
 	}
-	return httplimit.ClientAddr(r, prefixes), nil
+	return httplimit.ProxiedAddr(r, prefixes), nil
 }

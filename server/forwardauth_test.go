@@ -34,6 +34,16 @@ func TestForwardAuth(t *testing.T) {
 		t.Errorf("headers of a refusal: %v", h)
 	}
 
+	// A client on the proxy's own host is still a client, whatever it wrote on the left.
+	auth("limit=one", "192.0.2.50, 127.0.0.1").want(200)
+	auth("limit=one", "192.0.2.51, 127.0.0.1").want(429)
+	auth("limit=one&trusted=127.0.0.0/8", "192.0.2.51, 127.0.0.1").want(200)
+
+	long := strings.Repeat("k", 3000)
+	auth("limit=one&key_header=K", "192.0.2.1", "K", long+"a").want(200)
+	auth("limit=one&key_header=K", "192.0.2.1", "K", long+"a").want(429)
+	auth("limit=one&key_header=K", "192.0.2.1", "K", long+"b").want(200)
+
 	auth("limit=api&limit=split&key=k&cost=2", "192.0.2.1").want(200)
 	auth("limit=api&key_header=x-api-key", "192.0.2.2", "X-Api-Key", "k").want(200)
 	s.wantRemaining("api", "k", 0)

@@ -12,6 +12,12 @@ func ClientAddr(r *http.Request, trusted []netip.Prefix) string {
 	return AddrKey(r.RemoteAddr, r.Header["X-Forwarded-For"], trusted)
 }
 
+// ProxiedAddr is [ClientAddr] for a request that is known to come from a proxy.
+// That vouches for one entry only: a client may have the proxy's own address.
+func ProxiedAddr(r *http.Request, trusted []netip.Prefix) string {
+	return addrKey(r.RemoteAddr, true, r.Header["X-Forwarded-For"], trusted)
+}
+
 // AddrKey returns the key of the client behind a connection from remote: an
 // IPv4 address, or an IPv6 /64, since one subscriber holds all of that.
 //
@@ -20,21 +26,25 @@ func ClientAddr(r *http.Request, trusted []netip.Prefix) string {
 // anything on the left. An entry that is no address ends the walk at the proxy
 // that wrote it. Peers with no IP address share the key "unknown".
 func AddrKey(remote string, forwarded []string, trusted []netip.Prefix) string {
+	return addrKey(remote, false, forwarded, trusted)
+}
+
+func addrKey(remote string, isProxy bool, forwarded []string, trusted []netip.Prefix) string {
 	addr, ok := parseHop(remote)
 	if !ok {
 		return "unknown"
 	}
-	addr = firstUntrusted(addr, forwarded, trusted)
+	addr = firstUntrusted(addr, isProxy, forwarded, trusted)
 	if addr.Is4() {
 		return addr.String()
 	}
 	return netip.PrefixFrom(addr, 64).Masked().String()
 }
 
-func firstUntrusted(addr netip.Addr, forwarded []string, trusted []netip.Prefix) netip.Addr {
+func firstUntrusted(addr netip.Addr, isProxy bool, forwarded []string, trusted []netip.Prefix) netip.Addr {
 	for _, line := range slices.Backward(forwarded) {
 		for line != "" {
-			if !slices.ContainsFunc(trusted, func(p netip.Prefix) bool { return p.Contains(addr) }) {
+			if !isProxy && !slices.ContainsFunc(trusted, func(p netip.Prefix) bool { return p.Contains(addr) }) {
 				return addr
 			}
 			comma := strings.LastIndexByte(line, ',')
@@ -42,7 +52,7 @@ func firstUntrusted(addr netip.Addr, forwarded []string, trusted []netip.Prefix)
 			if !ok {
 				return addr
 			}
-			addr, line = hop, line[:max(comma, 0)]
+			addr, isProxy, line = hop, false, line[:max(comma, 0)]
 		}
 	}
 	return addr

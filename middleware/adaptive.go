@@ -30,7 +30,7 @@ type Health struct {
 	Floor float64
 	// Interval is the time between adjustments. The default is 1s, and the range 10ms to 10m.
 	Interval time.Duration
-	// Logger hears when tightening starts and ends. The default is [slog.Default].
+	// Logger hears when tightening starts, ends or fails. The default is [slog.Default].
 	Logger *slog.Logger
 }
 
@@ -104,8 +104,8 @@ func (a *Adaptive) Factor() float64 {
 }
 
 // Run adjusts the limit until ctx ends, and then returns nil; the limit is
-// back at its rule within five intervals. It rides out outages, and returns an
-// error only if the limiter rejects the limit or the caller.
+// back at its rule within five intervals. It returns an error at once if the
+// limiter rejects the limit. Later failures it logs and rides out.
 func (a *Adaptive) Run(ctx context.Context) error {
 	req := bucket.Request{Limit: a.cfg.Name, Key: a.cfg.Key, Rule: a.cfg.Rule}
 	if _, err := a.limiter.Peek(ctx, req); misconfigured(err) {
@@ -113,7 +113,7 @@ func (a *Adaptive) Run(ctx context.Context) error {
 	}
 	tick := time.NewTicker(a.cfg.Interval)
 	defer tick.Stop()
-	for sent, age := 1.0, 0; ; {
+	for sent, age, failing := 1.0, 0, false; ; {
 		select {
 		case <-ctx.Done():
 			return nil
@@ -126,10 +126,11 @@ func (a *Adaptive) Run(ctx context.Context) error {
 		attempt, cancel := context.WithTimeout(ctx, tellTimeout)
 		err := a.limiter.Throttle(attempt, req, factor, throttleLife*a.cfg.Interval)
 		cancel()
-		switch {
-		case misconfigured(err) || errors.Is(err, bucket.ErrForbidden):
-			return err
-		case err != nil:
+		if err != nil && !failing && ctx.Err() == nil {
+			a.cfg.Logger.Warn("could not adapt a limit; trying again each interval", "limit", a.cfg.Name, "error", err)
+		}
+		switch failing = err != nil; {
+		case failing:
 			continue
 		case sent == 1:
 			a.cfg.Logger.Warn("tightening a limit because its work is unhealthy", "limit", a.cfg.Name)

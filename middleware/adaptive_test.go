@@ -3,6 +3,7 @@ package middleware_test
 import (
 	"context"
 	"io"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -95,6 +96,22 @@ func TestAdaptiveWaitsForEnoughReports(t *testing.T) {
 		if a.Factor() != 0.7 {
 			t.Errorf("factor %v after ten failures", a.Factor())
 		}
+	})
+}
+
+func TestAdaptiveOutlastsAFullSetOfThrottles(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, "limits: {db: {token_bucket: 100/s}}")
+		for i := range 20_000 {
+			if n.Throttle(t.Context(), bucket.Request{Limit: strconv.Itoa(i), Rule: bucket.FixedWindow(2, time.Hour)}, 0.5, time.Second) != nil {
+				break
+			}
+		}
+		a := runAdaptive(t.Context(), t, n)
+		report(a, 30, 100, 0, io.EOF)
+		wantRate(t, n, "db", 100)
+		report(a, 40, 100, 0, io.EOF)
+		wantRate(t, n, "db", 20)
 	})
 }
 

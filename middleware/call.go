@@ -1,21 +1,11 @@
 package middleware
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"net/http"
 	"net/netip"
-	"net/url"
-	"path"
-	"strings"
 
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/peer"
-
-	"github.com/rlnode/rlnode/internal/httplimit"
-	"github.com/rlnode/rlnode/internal/keytext"
 )
 
 // Call is a request that is about to be limited.
@@ -30,6 +20,9 @@ type Call struct {
 	method  string         // of a gRPC call
 	mux     *http.ServeMux // the handler behind the guard, if it is one
 	trusted []netip.Prefix
+	// outbound marks a Transport's call. A reverse proxy copies that from the one
+	// that came in, so its Host, RemoteAddr and Pattern are a client's choice.
+	outbound bool
 }
 
 // Header returns the first value of an HTTP header or of gRPC metadata.
@@ -41,93 +34,4 @@ func (c Call) Header(name string) string {
 		return values[0]
 	}
 	return ""
-}
-
-// ByHeader keys by a header or by gRPC metadata, such as a tenant's name.
-// Clients can send any value, so check it before the guard, or add a limit
-// [ByClientAddr].
-func ByHeader(name string) func(Call) string {
-	name = http.CanonicalHeaderKey(name)
-	return func(c Call) string { return c.Header(name) }
-}
-
-// ByAPIKey keys by the credential in a header, less any scheme such as
-// "Bearer". The key is the first 32 hex digits of the credential's SHA-256, so
-// the secret never reaches the cluster, its disks or its reports.
-func ByAPIKey(header string) func(Call) string {
-	read := ByHeader(header)
-	return func(c Call) string {
-		value := strings.TrimSpace(read(c))
-		secret := value[strings.LastIndexAny(value, " \t")+1:]
-		if secret == "" {
-			return ""
-		}
-		sum := sha256.Sum256([]byte(secret))
-		return hex.EncodeToString(sum[:16])
-	}
-}
-
-// ByClientAddr keys by the client's IPv4 address or IPv6 /64. It believes
-// X-Forwarded-For only from [Inbound.TrustedProxies].
-func ByClientAddr(c Call) string {
-	if c.HTTP != nil {
-		return httplimit.ClientAddr(c.HTTP, c.trusted)
-	}
-	var remote string
-	if p, ok := peer.FromContext(c.Context); ok && p.Addr != nil {
-		remote = p.Addr.String()
-	}
-	return httplimit.AddrKey(remote, metadata.ValueFromIncomingContext(c.Context, "x-forwarded-for"), c.trusted)
-}
-
-// ByRoute keys by the full name of a gRPC method, or by the pattern of an
-// [http.ServeMux] that the guard wraps or stands behind, such as
-// "GET /users/{id}". With no ServeMux it keys by the cleaned path.
-func ByRoute(c Call) string {
-	switch {
-	case c.HTTP == nil:
-		return c.method
-	case c.mux != nil:
-		_, pattern := c.mux.Handler(c.HTTP)
-		return pattern
-	case c.HTTP.Pattern != "":
-		return c.HTTP.Pattern
-	}
-	return path.Clean("/" + c.HTTP.URL.Path)
-}
-
-// ByHost keys by the host that a request is addressed to, without its port.
-func ByHost(c Call) string {
-	var u url.URL
-	if c.HTTP == nil {
-		u.Host = c.Header(":authority")
-	} else {
-		u.Host = cmp.Or(c.HTTP.Host, c.HTTP.URL.Host)
-	}
-	return strings.ToLower(strings.TrimSuffix(u.Hostname(), "."))
-}
-
-// Join keys by several things at once, such as tenant and route, with "|" between them.
-func Join(keys ...func(Call) string) func(Call) string {
-	return func(c Call) string {
-		parts := make([]string, 0, 4)
-		for _, key := range keys {
-			parts = append(parts, keyOf(c, key))
-		}
-		return keytext.Join(parts...)
-	}
-}
-
-// anonymous starts the key of a call that lacks its own.
-const anonymous = "anonymous:"
-
-func keyOf(c Call, read func(Call) string) string {
-	switch key := read(c); {
-	case key == "":
-		return anonymous + ByClientAddr(c)
-	case strings.HasPrefix(key, anonymous): // must not pass for someone's address
-		return anonymous + key
-	default:
-		return key
-	}
 }

@@ -95,6 +95,7 @@ func TestKeys(t *testing.T) {
 		"long": {tenant, []string{"200 X-Tenant=" + long + "a", "429 X-Tenant=" + long + "a", "200 X-Tenant=" + long + "b"}},
 		"API key": {middleware.ByAPIKey("Authorization"), []string{
 			"200 Authorization=Bearer+s1", "429 Authorization=bearer++s1+", "429 Authorization=s1", "200 Authorization=Bearer+s2", "200", "429",
+			"429 Authorization=Bearer+s1+anything", "200 Authorization=Bearer+s1+else from=192.0.2.2:1",
 		}},
 		"address": {middleware.ByClientAddr, []string{
 			"200 from=[2001:db8::1]:1", "429 from=[2001:db8::2]:1", "200 from=[2001:db8:0:1::1]:1",

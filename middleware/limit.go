@@ -17,7 +17,8 @@ type Limit struct {
 	Rule bucket.Rule
 
 	// Key picks the call's bucket; nil gives all calls the same one. A call
-	// for which it returns "" is keyed "anonymous:" plus its client's address.
+	// for which it returns "" is keyed "anonymous:" plus, if it is incoming,
+	// its client's address.
 	// A key of [bucket.MaxKeyBytes] or more is shortened by a hash.
 	Key func(Call) string
 	// Tier picks one of the limit's tiers. Take it from what you know of the

@@ -110,7 +110,7 @@ func (t *Transport) CloseIdleConnections() {
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	ctx := r.Context()
-	reqs := limits(t.cfg.Limits).requests(Call{Context: ctx, HTTP: r})
+	reqs := limits(t.cfg.Limits).requests(Call{Context: ctx, HTTP: r, outbound: true})
 	if len(reqs) == 0 {
 		return t.cfg.Base.RoundTrip(r)
 	}

@@ -3,9 +3,12 @@ package middleware_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
 	"slices"
 	"strconv"
 	"strings"
@@ -109,6 +112,34 @@ func TestProviderPausesTheKey(t *testing.T) {
 			}
 			if d, _ := n.Check(t.Context(), bucket.Request{Limit: "api", Key: "other.test"}); !d.Allowed {
 				t.Errorf("%q: another key was paused", answer)
+			}
+		})
+	}
+}
+
+// A reverse proxy's outgoing request keeps the Host, address and pattern of the one that came in.
+func TestAProxysClientsDoNotSplitTheBudget(t *testing.T) {
+	for name, key := range map[string]func(call) string{
+		"host": middleware.ByHost, "route": middleware.ByRoute, "missing": middleware.ByHeader("X-Account"),
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			p := &script{answers: []string{"200"}}
+			proxy := &httputil.ReverseProxy{
+				Rewrite: func(r *httputil.ProxyRequest) {
+					r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.Path = "http", "provider.test", "/"
+				},
+				ErrorLog: log.New(io.Discard, "", 0),
+				Transport: newTransport(t, startNode(t, ""), middleware.Outbound{
+					Limits: limits{{Name: "api", Rule: bucket.FixedWindow(2, time.Hour), Key: key}}, Base: direct{p}, MaxWait: time.Second,
+				}),
+			}
+			mux := http.NewServeMux()
+			for i := range 5 {
+				mux.Handle(fmt.Sprint("/", i), proxy)
+				serve(mux, fmt.Sprintf("host=%d.test from=192.0.2.%[1]d:1 path=/%[1]d", i))
+			}
+			if len(p.bodies) != 2 {
+				t.Errorf("by %s: %d sent, want 2", name, len(p.bodies))
 			}
 		})
 	}

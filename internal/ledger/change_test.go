@@ -110,3 +110,33 @@ func TestRuleOfZeroKeepsWhatWasSpent(t *testing.T) {
 	s.under(bucket.TokenBucket(0, sec, 0)).take(1).refused(bucket.Never).left(0)
 	s.under(rule).at(sec).peek().left(1)
 }
+
+func TestThrottleKeepsHowFullABucketIs(t *testing.T) {
+	rule := bucket.TokenBucket(10, sec, 100)
+	s := newStory(t, rule)
+	throttle := func(factor float64) *story {
+		var err error
+		s.spec, err = s.under(rule).spec.Throttled(factor)
+		must(t, err)
+		return s
+	}
+	s.take(50).granted()
+	throttle(0.1).take(1).granted().left(4).fullIn(6 * sec)
+	s.under(rule).peek().left(40)
+	throttle(0.07).peek().left(2)
+
+	// A copy carries the throttle, and debt is not multiplied by its end.
+	throttle(0.1).charge(4 + 30).granted()
+	copied := newStory(t, rule)
+	must(t, copied.Install(s.record(), s.now))
+	copied.take(1).retry(3100 * ms)
+
+	// A burst that would round to nothing is one, and stands for the whole.
+	throttle(1e-9).at(time.Hour).take(1).granted()
+	s.under(rule).take(1).retry(100 * ms)
+
+	rule = bucket.TokenBucket(bucket.MaxCost, 1<<63-1, bucket.MaxCost)
+	s = newStory(t, rule)
+	s.take(bucket.MaxCost / 2).granted()
+	throttle(0.5).peek().left(s.spec.capacity / 2)
+}

@@ -23,6 +23,7 @@ type Spec struct {
 	Seed uint64 // xxhash of Name
 
 	capacity int64
+	whole    int64  // a throttled token bucket's capacity with no throttle; else 0
 	salt     uint64 // of the name and algorithm, for the table
 }
 
@@ -55,7 +56,7 @@ func NewSpec(name string, rule bucket.Rule) (*Spec, error) {
 		return nil, err
 	}
 	// Reading the encoding back gives this process the very rule that its peers see.
-	s, err := ParseSpec(encodeSpec(name, &rule))
+	s, err := ParseSpec(encodeSpec(name, &rule, 0))
 	if err != nil {
 		return nil, err
 	}
@@ -82,17 +83,20 @@ func (s *Spec) zone() *time.Location {
 	return s.Rule.Location
 }
 
-func encodeSpec(name string, r *bucket.Rule) []byte {
+func encodeSpec(name string, r *bucket.Rule, whole int64) []byte {
 	zone := ""
 	if r.Location.String() != "UTC" {
 		zone = r.Location.String()
 	}
 	rare := r.Align != 0 || r.OnUnavailable != 0 || r.MaxQueue != 0 || zone != "" || len(r.Classes) > 0
 	b := append(wire.Bytes(nil, name), byte(r.Algorithm))
-	b = wire.Flags(b, r.Durable, r.Shadow, r.HashKeys, rare)
+	b = wire.Flags(b, r.Durable, r.Shadow, r.HashKeys, rare, whole != 0)
 	b = wire.Uint(b, uint64(r.Amount))
 	b = wire.Uint(b, uint64(r.Period))
 	b = wire.Uint(b, uint64(r.Burst))
+	if whole != 0 {
+		b = wire.Uint(b, uint64(whole))
+	}
 	if !rare {
 		return b
 	}
@@ -111,11 +115,17 @@ func ParseSpec(encoded []byte) (*Spec, error) {
 	in := wire.NewReader(encoded)
 	s := &Spec{Name: in.Text()}
 	r := &s.Rule
-	var rare bool
+	var rare, throttled bool
 	var zone string
 	r.Algorithm = bucket.Algorithm(in.Byte())
-	in.Flags(&r.Durable, &r.Shadow, &r.HashKeys, &rare)
+	in.Flags(&r.Durable, &r.Shadow, &r.HashKeys, &rare, &throttled)
 	r.Amount, r.Period, r.Burst = int64(in.Uint()), time.Duration(in.Uint()), int64(in.Uint())
+	if throttled {
+		s.whole = int64(in.Uint())
+		if r.Algorithm != bucket.Tokens || r.Capacity() <= 0 || s.whole < r.Capacity() || s.whole > bucket.MaxCost {
+			in.Fail()
+		}
+	}
 	if rare {
 		r.Align, r.OnUnavailable = bucket.Align(in.Byte()), bucket.Fallback(in.Byte())
 		r.MaxQueue = int(min(in.Uint(), math.MaxInt))
@@ -137,7 +147,7 @@ func ParseSpec(encoded []byte) (*Spec, error) {
 		return nil, err
 	}
 	// One rule has one encoding, so specs can be compared by their bytes.
-	if s.Wire = encodeSpec(s.Name, r); !bytes.Equal(s.Wire, encoded) {
+	if s.Wire = encodeSpec(s.Name, r, s.whole); !bytes.Equal(s.Wire, encoded) {
 		return nil, fmt.Errorf("rule: %w", wire.ErrMalformed)
 	}
 	s.Wire = s.Wire[:len(s.Wire):len(s.Wire)]

@@ -48,11 +48,11 @@ func (s *state) owe(ticks uint128) {
 
 // convertTokens restates what is owed in another rule's ticks, rounding up.
 func (s *state) convertTokens(to *Spec) {
-	owed, period := s.owed(), uint64(s.spec.Rule.Period)
+	owed, period := s.spec.unthrottle(s.owed()), uint64(s.spec.Rule.Period)
 	whole, part := bits.Div64(owed.hi, owed.lo, period)
 	fraction := mul(part, uint64(to.Rule.Period)).divUp(period)
 	s.spec = to
-	s.owe(to.ticks(int64(whole)).plus(uint128{lo: uint64(fraction)}))
+	s.owe(to.throttle(to.ticks(int64(whole)).plus(uint128{lo: uint64(fraction)})))
 }
 
 // spill is refill that overflowed a full bucket while claims were out. Had a

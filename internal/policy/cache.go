@@ -19,7 +19,7 @@ const (
 	cachedBytes = 300
 )
 
-// specCache remembers the spec of each name, rule and factor that was asked
+// specCache remembers the spec of each name, rule and factors that was asked
 // for. Reading takes no lock and writes nothing, so use cannot be tracked:
 // when it is full it starts afresh, which costs each rule in use one more miss.
 type specCache struct {
@@ -30,11 +30,15 @@ type specCache struct {
 	count, bytes int
 }
 
+// factors multiply a rule. A scale gives another rule, under which a bucket
+// keeps what it has spent; under a throttle it keeps how full it is.
+type factors struct{ scale, throttle float64 }
+
 type cached struct {
-	hash   uint64
-	factor float64
-	rule   bucket.Rule // before the factor
-	spec   *ledger.Spec
+	hash uint64
+	by   factors
+	rule bucket.Rule // before the factors
+	spec *ledger.Spec
 }
 
 func (c *specCache) init() {
@@ -48,21 +52,21 @@ func (c *specCache) reset(size int) {
 	c.count, c.bytes = 0, 0
 }
 
-// get returns the spec of rule scaled by factor. It keeps neither name nor rule.
-func (c *specCache) get(name string, rule *bucket.Rule, factor float64) (*ledger.Spec, error) {
-	hash := c.hash(name, rule, factor)
-	if spec := c.find(hash, name, rule, factor); spec != nil {
+// get returns the spec of rule scaled and throttled. It keeps neither name nor rule.
+func (c *specCache) get(name string, rule *bucket.Rule, by factors) (*ledger.Spec, error) {
+	hash := c.hash(name, rule, by)
+	if spec := c.find(hash, name, rule, by); spec != nil {
 		return spec, nil
 	}
-	return c.add(hash, name, rule, factor)
+	return c.add(hash, name, rule, by)
 }
 
-func (c *specCache) hash(name string, r *bucket.Rule, factor float64) uint64 {
+func (c *specCache) hash(name string, r *bucket.Rule, by factors) uint64 {
 	h := maphash.String(c.seed, name)
 	options := uint64(r.Algorithm) | uint64(r.Align)<<8 | uint64(r.OnUnavailable)<<16 | uint64(r.MaxQueue)<<24
 	// Each factor carries the seeded hash, so callers cannot choose rules that collide.
 	h = mix(mix(h^uint64(r.Amount), bits.RotateLeft64(h, 21)^uint64(r.Period))^options,
-		mix(^h^uint64(r.Burst), bits.RotateLeft64(h, 43)^math.Float64bits(factor)))
+		mix(^h^uint64(r.Burst), bits.RotateLeft64(h, 43)^math.Float64bits(by.scale*by.throttle)))
 	if r.Location != nil {
 		h ^= maphash.String(c.seed, r.Location.String())
 	}
@@ -77,35 +81,39 @@ func mix(a, b uint64) uint64 {
 	return hi ^ lo
 }
 
-func (c *specCache) find(hash uint64, name string, rule *bucket.Rule, factor float64) *ledger.Spec {
+func (c *specCache) find(hash uint64, name string, rule *bucket.Rule, by factors) *ledger.Spec {
 	slots := *c.slots.Load()
 	for i := hash; ; i++ {
 		e := slots[i&uint64(len(slots)-1)].Load()
 		if e == nil {
 			return nil
 		}
-		if e.hash == hash && e.factor == factor && e.spec.Name == name && e.rule.Equal(rule) {
+		if e.hash == hash && e.by == by && e.spec.Name == name && e.rule.Equal(rule) {
 			return e.spec
 		}
 	}
 }
 
-func (c *specCache) add(hash uint64, name string, rule *bucket.Rule, factor float64) (*ledger.Spec, error) {
+func (c *specCache) add(hash uint64, name string, rule *bucket.Rule, by factors) (*ledger.Spec, error) {
 	spec, err := ledger.NewSpec(name, *rule)
 	if err != nil {
 		return nil, err
 	}
-	e := &cached{hash: hash, factor: factor, rule: *rule, spec: spec}
+	e := &cached{hash: hash, by: by, rule: *rule, spec: spec}
 	e.rule.Classes = slices.Clone(spec.Rule.Classes) // the caller may reuse its own
-	if factor != 1 {
-		if e.spec, err = ledger.NewSpec(name, spec.Rule.Scaled(factor)); err != nil {
-			return nil, err
-		}
+	if by.scale != 1 {
+		e.spec, err = ledger.NewSpec(name, spec.Rule.Scaled(by.scale))
+	}
+	if by.throttle != 1 && err == nil {
+		e.spec, err = e.spec.Throttled(by.throttle)
+	}
+	if err != nil {
+		return nil, err
 	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if spec := c.find(hash, name, rule, factor); spec != nil {
+	if spec := c.find(hash, name, rule, by); spec != nil {
 		return spec, nil
 	}
 	if c.bytes >= maxCacheBytes {

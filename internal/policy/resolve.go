@@ -29,7 +29,7 @@ func (p *Policy) Resolve(req *bucket.Request) (spec *ledger.Spec, key string, er
 	case req.Rule.IsZero():
 		return nil, "", unknownLimit(req.Limit)
 	default:
-		if own, err = p.cache.get(req.Limit, &req.Rule, 1); err != nil {
+		if own, err = p.cache.get(req.Limit, &req.Rule, factors{1, 1}); err != nil {
 			return nil, "", err
 		}
 		spec = own
@@ -75,15 +75,15 @@ func (p *Policy) applyTuning(t *tuning, own, spec, override *ledger.Spec, key st
 	if f := t.keyThrottles.get(key); f != 0 {
 		throttle = min(throttle, f)
 	}
-	factor := t.scale.load() * throttle
+	by := factors{t.scale.load(), throttle}
 	switch {
 	case override != nil:
 		// Inheriting here, and not when it is set, lets an override follow the file.
 		rule := Inherit(override.Rule, &own.Rule)
 		rule.HashKeys = override.Rule.HashKeys || spec.Rule.HashKeys
-		return p.cache.get(own.Name, &rule, factor)
-	case factor != 1:
-		return p.cache.get(own.Name, &spec.Rule, factor)
+		return p.cache.get(own.Name, &rule, by)
+	case by != factors{1, 1}:
+		return p.cache.get(own.Name, &spec.Rule, by)
 	}
 	return spec, nil
 }

@@ -3,6 +3,7 @@ package nodetest
 import (
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/rlnode/rlnode/internal/clock"
@@ -48,6 +49,19 @@ func (nw *Network) start(t testing.TB, name string, cfg node.Config) (*node.Node
 // n itself, cut off, soon answers that it is unavailable.
 func (nw *Network) Kill(n *node.Node) {
 	nw.remove(func(h *host) bool { return h.self.Name == n.Name() })
+}
+
+// Cut loses all that a and b send each other from now on, with no sign to
+// either, as a firewall would. Each still reaches the other nodes.
+func (nw *Network) Cut(a, b *node.Node) {
+	nw.mu.Lock()
+	defer nw.mu.Unlock()
+	isEnd := func(h *host) bool { return h.self.Name == a.Name() || h.self.Name == b.Name() }
+	for _, p := range nw.pipes {
+		if isEnd(p.a) && isEnd(p.b) {
+			p.cut.Store(true)
+		}
+	}
 }
 
 func (nw *Network) add(h *host) {
@@ -121,6 +135,7 @@ type pipe struct {
 	links   [2]transport.Link
 	stop    chan struct{}
 	pumping sync.WaitGroup
+	cut     atomic.Bool
 }
 
 func connect(a, b *host) *pipe {
@@ -153,7 +168,7 @@ func (p *pipe) pump(from, to transport.Link, woken <-chan struct{}) {
 			return
 		case <-woken:
 		}
-		if frame := from.Take(spare); frame != nil {
+		if frame := from.Take(spare); frame != nil && !p.cut.Load() {
 			if err := to.Receive(frame); err != nil {
 				panic(err) // one node wrote what another cannot read
 			}

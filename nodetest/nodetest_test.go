@@ -1,6 +1,7 @@
 package nodetest_test
 
 import (
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -39,6 +40,24 @@ func TestAdvanceGrantsWaitersAtTheirOwnTimes(t *testing.T) {
 		clock.Advance(5 * time.Second)
 		if synctest.Wait(); len(admitted) != 6 {
 			t.Errorf("%d admitted in five seconds, want 6", len(admitted))
+		}
+	})
+}
+
+func TestNodesThatAreCutApartRelayThroughAThird(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var network nodetest.Network
+		nodes := network.Cluster(t, 3, node.Config{FailoverWait: 3 * time.Second})
+		network.Cut(nodes[0], nodes[1])
+		start := time.Now()
+		for key := range 50 {
+			req := bucket.Request{Limit: "api", Key: strconv.Itoa(key), Rule: bucket.FixedWindow(5, time.Hour)}
+			if d, err := nodes[0].Check(t.Context(), req); !d.Allowed {
+				t.Fatalf("key %d: %+v, %v", key, d, err)
+			}
+		}
+		if time.Since(start) < time.Second/2 {
+			t.Error("no check met the cut")
 		}
 	})
 }

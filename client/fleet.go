@@ -183,6 +183,23 @@ func (f *fleet) routeMember(id roster.ID, r *route, now ledger.Instant) {
 	f.asker.Rerouted(id, old != nil && (!oldWorks || conn == nil), now)
 }
 
+// severed acts on the source's word that a stream between two members has
+// failed. The source relays, now or did a moment ago, so a stream of its own
+// may have carried any ask that involves the other end.
+func (f *fleet) severed(body []byte, now ledger.Instant) error {
+	switch cut, err := link.ReadSevered(body); {
+	case err != nil:
+		return err
+	case cut.From == f.source.Peer.ID:
+		f.asker.Rerouted(cut.To, true, now)
+	case cut.To == f.source.Peer.ID:
+		f.asker.Rerouted(cut.From, true, now)
+	default:
+		f.asker.Severed(cut.From, cut.To, now)
+	}
+	return nil
+}
+
 func (f *fleet) streamTo(id roster.ID) *stream {
 	if i := slices.IndexFunc(f.streams, func(s *stream) bool { return s.Peer.ID == id }); i >= 0 {
 		return f.streams[i]

@@ -99,6 +99,8 @@ func (s *stream) Control(from link.Origin, kind link.Control, body []byte, now l
 		if err = in.Err(); err == nil {
 			f.setView(v, now)
 		}
+	case kind == link.Severed:
+		err = f.severed(body, now)
 	case kind == link.Limits:
 		err = f.rules.LoadFile(body)
 	case kind == link.Settings:

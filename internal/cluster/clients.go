@@ -131,6 +131,14 @@ func (m *Machine) pushView() {
 	}
 }
 
+// pushSevered tells clients of a failed stream between members, which they have
+// no way to see. A member that has left closes its streams with nothing lost.
+func (m *Machine) pushSevered(from, to roster.ID) {
+	if v := m.View(); v != nil && v.Find(from) != nil && v.Find(to) != nil {
+		m.push(link.Severed, link.SeveredBody{From: from, To: to}.Append(nil))
+	}
+}
+
 // push sends a message to the clients that this node keeps current.
 func (m *Machine) push(kind link.Control, body []byte) {
 	for _, c := range m.clients.list {

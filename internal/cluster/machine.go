@@ -245,10 +245,15 @@ func (m host) Rerouted(id roster.ID, lost bool, now ledger.Instant) {
 	if m.Links.Find(id).Route() == nil {
 		m.Holder.DropWaiters(id)
 	}
-	m.Asker.Rerouted(id, lost, now)
+	if m.Asker.Rerouted(id, lost, now); lost {
+		m.pushSevered(m.cfg.Self.ID, id)
+	}
 }
 
-func (m host) Severed(from, to roster.ID, now ledger.Instant) { m.Asker.Severed(from, to, now) }
+func (m host) Severed(from, to roster.ID, now ledger.Instant) {
+	m.Asker.Severed(from, to, now)
+	m.pushSevered(from, to)
+}
 
 func (m host) Want(peers map[roster.ID]string) { m.cfg.Want(peers) }
 func (m host) Reset(id roster.ID)              { m.cfg.Reset(id) }

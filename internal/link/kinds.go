@@ -29,7 +29,8 @@ const (
 	Pong
 	View
 	Limits
-	Report // of the client's counts
+	Report  // of the client's counts
+	Severed // the stream between two members has failed
 )
 
 // Item is the kind of an item: the messages that concern buckets.

@@ -1,6 +1,9 @@
 package link
 
-import "github.com/rlnode/rlnode/internal/wire"
+import (
+	"github.com/rlnode/rlnode/internal/roster"
+	"github.com/rlnode/rlnode/internal/wire"
+)
 
 // PingBody is a client's heartbeat to one node.
 type PingBody struct {
@@ -45,4 +48,17 @@ func ReadPong(body []byte) (p PongBody, err error) {
 	in := wire.NewReader(body)
 	in.Flags(&p.Working, &p.Leaving, &p.Sourced)
 	return p, in.Err()
+}
+
+// SeveredBody tells a client that what two members sent each other may be lost.
+type SeveredBody struct{ From, To roster.ID }
+
+// Append appends s's encoding.
+func (s SeveredBody) Append(b []byte) []byte { return wire.Fixed(wire.Fixed(b, s.From), s.To) }
+
+// ReadSevered reverses SeveredBody.Append.
+func ReadSevered(body []byte) (SeveredBody, error) {
+	in := wire.NewReader(body)
+	s := SeveredBody{From: in.Fixed(), To: in.Fixed()}
+	return s, in.Err()
 }

@@ -32,7 +32,7 @@ func (h *Holder) beginCopy(p *partition, c *change) (link.Writer, bool) {
 	for _, m := range p.chain[2:] {
 		onward = wire.Fixed(onward, p.view.Members[m].ID)
 	}
-	return c.begin(p.view.peers[p.chain[1]], onward)
+	return c.begin(p.successor(), onward)
 }
 
 // begin starts a Copy to next, which is to pass it to the IDs in onward. The

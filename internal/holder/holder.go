@@ -80,6 +80,7 @@ type partition struct {
 	complete bool // the copy has every yes that was given out
 	listed   bool // in Holder.waiting
 	index    uint16
+	second   uint16 // chain[1], which saves a cache miss
 	queues   queue.Queues
 	owner    roster.ID
 	since    uint64  // the roster from which owner is known to have owned it
@@ -92,7 +93,11 @@ type partition struct {
 	fillAt  version // of the snapshot that is arriving
 	filled  uint64  // bytes of it so far
 	waiters int     // as counted in Holder.waiting
+
+	_ [8]byte // to a whole number of cache lines, for fetch
 }
+
+func (p *partition) successor() *link.Peer { return p.view.peers[p.second] }
 
 // New returns a Holder that holds nothing.
 func New(cfg Config) *Holder {
@@ -159,7 +164,9 @@ func (h *Holder) move(p *partition, v *view, member, gap bool, now ledger.Instan
 		h.schedule(p)
 	}
 	p.view, p.chain, p.owned = v, v.Chain(i), owned
-	p.alone = owned && len(p.chain) == 1
+	if p.alone = owned && len(p.chain) == 1; owned && !p.alone {
+		p.second = p.chain[1]
+	}
 	switch isIncomplete := p.held && !p.complete; {
 	case isIncomplete && !wasIncomplete:
 		h.incomplete.Add(1)

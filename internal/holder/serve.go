@@ -15,6 +15,7 @@ func (h *Holder) Alone(hash uint64, op *ledger.Op, now ledger.Instant, res *ledg
 		return false
 	}
 	p := &h.parts[roster.PartitionOf(hash, len(h.parts))]
+	p.fetch()
 	p.mu.Lock()
 	if !p.alone || op.Spec.Rule.Durable || !h.serving.Load() {
 		p.mu.Unlock()
@@ -49,7 +50,7 @@ func (h *Holder) obstacle(p *partition, durable bool) link.Fault {
 	if !p.owned || !h.serving.Load() {
 		return link.Again
 	}
-	if !p.alone && !p.view.peers[p.chain[1]].Clear() {
+	if !p.alone && !p.successor().Clear() {
 		return link.Again
 	}
 	if durable && !p.view.Members[p.chain[len(p.chain)-1]].Disk {

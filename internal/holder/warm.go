@@ -1,6 +1,9 @@
 package holder
 
 import (
+	"runtime"
+	"unsafe"
+
 	"github.com/rlnode/rlnode/internal/ledger"
 	"github.com/rlnode/rlnode/internal/link"
 	"github.com/rlnode/rlnode/internal/roster"
@@ -10,14 +13,25 @@ import (
 // WarmFrom is the number of ops from which a Warmer saves more than it costs.
 const WarmFrom = 3
 
+// fetch brings the parts of p that an op reads into the processor's cache, all
+// at once. Left to the op, the lock's line would come first and hold up the
+// others. It needs no lock, because it makes no use of what it reads.
+//
+//go:norace
+func (p *partition) fetch() {
+	const line = 64
+	b := (*[3*line + 1]byte)(unsafe.Pointer(p))
+	runtime.KeepAlive(b[0] + b[line] + b[2*line] + b[3*line])
+}
+
 // Warmer gathers the buckets that the next ops will use, to fetch them into
 // the processor's cache together. It changes nothing, and lives on the stack.
 type Warmer struct {
 	Holder *Holder
 
 	count   int
-	parts   [32]*partition
-	lookups [32]ledger.Lookup
+	parts   [ledger.MaxWarm]*partition
+	lookups [ledger.MaxWarm]ledger.Lookup
 }
 
 // Add notes a bucket by its key's hash, and reports whether there is room for another.
@@ -36,7 +50,7 @@ func (w *Warmer) Warm() {
 		return
 	}
 	for _, p := range parts {
-		p.due.Load() // beside the lock, and unlike locking it does not hold up the next read
+		p.fetch()
 	}
 	for i, p := range parts {
 		if p.mu.TryLock() {

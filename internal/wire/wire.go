@@ -5,6 +5,7 @@ package wire
 import (
 	"encoding/binary"
 	"errors"
+	"math/bits"
 	"unsafe"
 )
 
@@ -87,6 +88,16 @@ func (r *Reader) Uint() uint64 {
 	if r.pos < len(r.buf) && r.buf[r.pos] < 0x80 { // most are one byte
 		r.pos++
 		return uint64(r.buf[r.pos-1])
+	}
+	if rest := r.buf[r.pos:]; len(rest) >= 8 { // nearly all are eight at most, and need no loop
+		word := binary.LittleEndian.Uint64(rest)
+		if ends := ^word & 0x8080808080808080; ends != 0 {
+			r.pos += bits.TrailingZeros64(ends)/8 + 1
+			word &= ends ^ (ends - 1)
+			word = word&0x007f007f007f007f | word&0x7f007f007f007f00>>1
+			word = word&0x00003fff00003fff | word&0x3fff00003fff0000>>2
+			return word&0x000000000fffffff | word&0x0fffffff00000000>>4
+		}
 	}
 	v, n := binary.Uvarint(r.buf[r.pos:])
 	if n <= 0 {

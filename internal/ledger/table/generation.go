@@ -3,7 +3,6 @@ package table
 import (
 	"encoding/binary"
 	"math/bits"
-	"runtime"
 	"slices"
 )
 
@@ -132,10 +131,6 @@ func (g *generation) slot(i int) uint64 {
 func (g *generation) find(hash uint64, key string, matches func(tag uint32) bool) (Ref, Entry) {
 	if g.slots == 0 {
 		return noRef, nil
-	}
-	if len(g.tail) > 0 {
-		// In a small table this is the entry's page: have it translated while the slot is fetched.
-		runtime.KeepAlive(g.tail[len(g.tail)/2])
 	}
 	for i := g.home(hash); ; i = g.step(i) {
 		slot := g.slot(i)

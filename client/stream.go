@@ -104,7 +104,7 @@ func (s *stream) Control(from link.Origin, kind link.Control, body []byte, now l
 	case kind == link.Limits:
 		err = f.rules.LoadFile(body)
 	case kind == link.Settings:
-		if _, err := f.rules.Merge(body, now, false); err != nil { // the node still applies what this client cannot
+		if _, err := f.rules.Merge(body, now); err != nil { // the node still applies what this client cannot
 			f.log.Warn("cannot take an override or throttle", "error", err)
 		}
 	}

@@ -47,7 +47,7 @@ func openDisk(dir string, cfg *cluster.Config, c *clock.Clock) (*disk, error) {
 			return d, fmt.Errorf("data directory %s: saved roster: %w", dir, in.Err())
 		}
 	}
-	if _, err := d.rules.Merge(s.Meta(metaSettings), c.Now(), false); err != nil {
+	if _, err := d.rules.Merge(s.Meta(metaSettings), c.Now()); err != nil {
 		return d, fmt.Errorf("data directory %s: saved overrides: %w", dir, err)
 	}
 	cfg.Journal = s

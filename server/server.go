@@ -26,10 +26,10 @@ import (
 	"google.golang.org/grpc/health"
 
 	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/envoy"
+	"github.com/rlnode/rlnode/internal/gubernator"
 	"github.com/rlnode/rlnode/metrics"
 	"github.com/rlnode/rlnode/node"
-	"github.com/rlnode/rlnode/server/envoy"
-	"github.com/rlnode/rlnode/server/gubernator"
 	"github.com/rlnode/rlnode/server/internal/http1"
 )
 

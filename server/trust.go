@@ -1,6 +1,8 @@
 package server
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -156,13 +158,15 @@ func (t *trust) loadTLS() error {
 	if !t.hasTLS() {
 		return nil
 	}
-	cert, err := tls.LoadX509KeyPair(t.certFile, t.keyFile)
-	if err != nil {
+	certPEM, certErr := readPEM(t.certFile)
+	keyPEM, keyErr := readPEM(t.keyFile)
+	cert, err := tls.X509KeyPair(certPEM, keyPEM)
+	if err = cmp.Or(certErr, keyErr, err); err != nil {
 		return fmt.Errorf("TLS certificate %s with key %s: %w", t.certFile, t.keyFile, err)
 	}
 	cfg := &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12}
 	if t.caFile != "" {
-		pem, err := os.ReadFile(t.caFile)
+		pem, err := readPEM(t.caFile)
 		if err != nil {
 			return fmt.Errorf("client CA: %w", err)
 		}
@@ -174,6 +178,12 @@ func (t *trust) loadTLS() error {
 	}
 	t.tls.Store(cfg)
 	return nil
+}
+
+// readPEM drops the byte order mark that some editors add.
+func readPEM(path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	return bytes.TrimPrefix(data, []byte("\uFEFF")), err
 }
 
 // tlsConfig serves the files last loaded, under one application protocol.

@@ -13,9 +13,9 @@ import (
 	"github.com/rlnode/rlnode/api"
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/daemon"
+	"github.com/rlnode/rlnode/internal/envoy"
 	"github.com/rlnode/rlnode/internal/limits"
 	"github.com/rlnode/rlnode/internal/trust"
-	"github.com/rlnode/rlnode/server/envoy"
 )
 
 func newKeygen(out *printer) *cobra.Command {

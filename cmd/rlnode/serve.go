@@ -45,7 +45,7 @@ and the TLS files, at once.`,
 				cfg.Logger = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), options))
 			}
 			cfg.Server.Insecure, cfg.Server.Version = cfg.Node.Insecure, buildVersion().Version
-			daemon.LimitMemory(cfg.Node.MaxMemory)
+			defer daemon.TuneCollector(cfg.Node.MaxMemory)()
 			return daemon.Run(cmd.Context(), cfg, reload)
 		},
 	}

@@ -10,6 +10,7 @@ import (
 
 	gubernator "github.com/gubernator-io/gubernator/v2"
 
+	"github.com/rlnode/rlnode/internal/daemon"
 	"github.com/rlnode/rlnode/node"
 	"github.com/rlnode/rlnode/server"
 )
@@ -34,10 +35,11 @@ type Member struct {
 // Child is a child process: a member, a contender's callers, both, or the delay
 // proxy. The harness calls its exported methods, one at a time, with net/rpc.
 type Child struct {
-	node     *node.Node
-	server   *server.Server
-	instance *gubernator.V1Instance
-	rates    rateMap
+	collector func() // kept, and never called
+	node      *node.Node
+	server    *server.Server
+	instance  *gubernator.V1Instance
+	rates     rateMap
 
 	keys    keySet
 	driver  driver
@@ -69,7 +71,9 @@ func serveParent() {
 func (c *Child) Serve(m Member, _ *None) (err error) {
 	switch m.System {
 	case sysRLNode:
-		c.node, c.server, err = startNode(m)
+		if c.node, c.server, err = startNode(m); err == nil && c.server != nil { // standalone, so as in rlnode serve
+			c.collector = daemon.TuneCollector(c.node.Stats().MaxMemory)
+		}
 	case sysGubernator:
 		c.instance, err = startGubernator(m)
 	case sysFloor:

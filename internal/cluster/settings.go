@@ -49,7 +49,7 @@ func (m *Machine) receiveSettings(from link.Origin, body []byte, now ledger.Inst
 	if fromClient {
 		changed, err = m.cfg.Policy.MergeFromClient(from.ID, body, now)
 	} else {
-		changed, err = m.cfg.Policy.Merge(body, now, false)
+		changed, err = m.cfg.Policy.Merge(body, now)
 	}
 	switch {
 	case fromClient && (errors.Is(err, wire.ErrMalformed) || errors.Is(err, bucket.ErrForbidden)):

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -142,13 +141,4 @@ func (d *daemon) applied(what string, err error) bool {
 		d.log.Error("not reloaded; the old ones stay", "what", what, "error", err)
 	}
 	return err == nil
-}
-
-// LimitMemory keeps the whole process near a cap on buckets. Left alone, the
-// garbage collector lets the heap reach twice what is live. GOMEMLIMIT wins.
-func LimitMemory(maxMemory int64) {
-	const overhead = 32 << 20 // buffers, stacks and tables that the cap does not count
-	if os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(maxMemory + maxMemory/8 + overhead)
-	}
 }

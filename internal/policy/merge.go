@@ -102,17 +102,14 @@ func (d *decoder) throttle(t *throttle, now ledger.Instant) (valid bool) {
 
 // Merge takes in changes or whole sets, alone or concatenated, and reports
 // whether any was news. It is safe to repeat and reorder, and does not keep
-// data. With throttlesOnly, anything but throttles is [bucket.ErrForbidden].
+// data.
 //
-// Malformed or forbidden data changes nothing. Past a bound, what fits is
+// Malformed data changes nothing. Past a bound, what fits is
 // taken, so changed may be true beside the error.
-func (p *Policy) Merge(data []byte, now ledger.Instant, throttlesOnly bool) (changed bool, err error) {
+func (p *Policy) Merge(data []byte, now ledger.Instant) (changed bool, err error) {
 	sets, lowerings, err := decodeRecords(data, now)
 	if err != nil {
 		return false, fmt.Errorf("settings: %w", err)
-	}
-	if throttlesOnly && len(sets) > 0 {
-		return false, fmt.Errorf("overrides and scales: %w", bucket.ErrForbidden)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -133,12 +130,15 @@ func (p *Policy) Merge(data []byte, now ledger.Instant, throttlesOnly bool) (cha
 // MergeFromClient is [Policy.Merge] for what the client id sent. Anything but
 // its own throttles is [bucket.ErrForbidden].
 func (p *Policy) MergeFromClient(id uint64, data []byte, now ledger.Instant) (changed bool, err error) {
-	_, lowerings, _ := decodeRecords(data, now) // Merge reports what is malformed
+	sets, lowerings, _ := decodeRecords(data, now) // Merge reports what is malformed
+	if len(sets) > 0 {
+		return false, fmt.Errorf("overrides and scales: %w", bucket.ErrForbidden)
+	}
 	own := setterOf(id)
 	if slices.ContainsFunc(lowerings, func(t throttle) bool { return t.setter != own }) {
 		return false, fmt.Errorf("another process's throttle: %w", bucket.ErrForbidden)
 	}
-	return p.Merge(data, now, true)
+	return p.Merge(data, now)
 }
 
 // AppendSettings appends the whole set for [Policy.Merge], in an order that

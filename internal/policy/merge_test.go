@@ -14,7 +14,7 @@ import (
 	"github.com/rlnode/rlnode/internal/ledger"
 )
 
-func merge(p *Policy, data []byte) bool { return ok(p.Merge(data, start, false)) }
+func merge(p *Policy, data []byte) bool { return ok(p.Merge(data, start)) }
 
 func TestMergesAgreeInAnyOrder(t *testing.T) {
 	for seed := range uint64(50) {
@@ -82,7 +82,7 @@ func TestThrottles(t *testing.T) {
 	wantAmount(t, a, one, 50)
 	ok(b.Throttle(&one, 0.2, time.Second, theirs))
 	ok(b.Throttle(&all, 0.8, 20*time.Second, theirs))
-	ok(b.Merge(short, theirs, true))
+	ok(b.Merge(short, theirs))
 	wantAmount(t, b, one, 20)
 	wantAmount(t, b, all, 50)
 	if b.List()[0].Throttle != 0.5 || b.SettingsDigest() != 0 || len(b.AppendSettings(nil, theirs, false)) != 0 {
@@ -94,7 +94,7 @@ func TestThrottles(t *testing.T) {
 		amount  int64
 	}{{time.Second - 1, false, 20}, {time.Second, true, 50}, {9 * time.Second, false, 50}, {10 * time.Second, true, 80}, {time.Minute, true, 100}, {30 * time.Minute, false, 100}} {
 		now := theirs.Add(step.after)
-		if b.Expire(now) != step.changed || ok(b.Merge(long, now, true)) || ok(b.Merge(short, now, true)) {
+		if b.Expire(now) != step.changed || ok(b.Merge(long, now)) || ok(b.Merge(short, now)) {
 			t.Fatalf("after %v: a wrong report of change, or a late copy was taken", step.after)
 		}
 		wantAmount(t, b, one, step.amount)
@@ -129,10 +129,10 @@ func TestWrongSettingsChangeNothing(t *testing.T) {
 	wantField(t, second(p.SetOverride("api", "k", perSecond(-1), 0)), "sliding_window")
 
 	data := append(ok(from.Throttle(api, 0.5, time.Second, start)), ok(from.SetScale("api", 9, 0))...)
-	if _, err := p.Merge(data, start, true); !errors.Is(err, bucket.ErrForbidden) {
+	if _, err := p.MergeFromClient(1, data, start); !errors.Is(err, bucket.ErrForbidden) {
 		t.Errorf("a client's scale: got %v", err)
 	}
-	if _, err := p.Merge(data[:len(data)-1], start, false); err == nil {
+	if _, err := p.Merge(data[:len(data)-1], start); err == nil {
 		t.Error("cut data was accepted")
 	}
 	if left := p.AppendSettings(nil, start, true); len(left) != 0 {
@@ -195,7 +195,7 @@ func FuzzMerge(f *testing.F) {
 	f.Add(from.AppendSettings(nil, start, true))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		p, q := newPolicy(t, 1), New(3)
-		if _, err := p.Merge(data, start, false); err == nil && merge(p, data) {
+		if _, err := p.Merge(data, start); err == nil && merge(p, data) {
 			t.Error("a repeat was news")
 		}
 		merge(q, p.AppendSettings(nil, start, true))

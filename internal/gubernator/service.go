@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/rlnode/rlnode/bucket"
-	"github.com/rlnode/rlnode/server/gubernator/internal/pb"
+	"github.com/rlnode/rlnode/internal/gubernator/pb"
 )
 
 // maxWorkers bounds the goroutines of one call. The server's bound on calls

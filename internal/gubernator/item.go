@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/gubernator/pb"
 	"github.com/rlnode/rlnode/internal/keytext"
-	"github.com/rlnode/rlnode/server/gubernator/internal/pb"
 )
 
 // maxPeriod stands for any longer duration, which clients use to mean "for ever".

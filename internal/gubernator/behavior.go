@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/bucket"
-	"github.com/rlnode/rlnode/server/gubernator/internal/pb"
-	"github.com/rlnode/rlnode/server/internal/drain"
+	"github.com/rlnode/rlnode/internal/drain"
+	"github.com/rlnode/rlnode/internal/gubernator/pb"
 )
 
 // maxBooking is Gubernator's default ceiling on max_wait.

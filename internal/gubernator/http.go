@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/rlnode/rlnode/server/gubernator/internal/pb"
+	"github.com/rlnode/rlnode/internal/gubernator/pb"
 )
 
 // maxBody is gRPC's default bound on a message.

@@ -9,7 +9,7 @@ import (
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 
 	"github.com/rlnode/rlnode/bucket"
-	"github.com/rlnode/rlnode/server/internal/drain"
+	"github.com/rlnode/rlnode/internal/drain"
 )
 
 // shouldRateLimit returns an error only if it has no ground to refuse, because

@@ -23,9 +23,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/gubernator/pb"
 	"github.com/rlnode/rlnode/node"
 	"github.com/rlnode/rlnode/nodetest"
-	"github.com/rlnode/rlnode/server/gubernator/internal/pb"
 )
 
 func must[T any](v T, err error) T {

@@ -81,6 +81,6 @@ type Stream interface {
 	// false, Drain finishes that.
 	Offer(frame []byte) (sent bool)
 	Drain() error
-	// Interrupt makes Recv and Drain fail, now and from now on.
+	// Interrupt makes Recv and Drain fail in place of waiting, now and from now on.
 	Interrupt()
 }

@@ -37,7 +37,7 @@ func Dial(socket *quickconn.Conn, r Request) (*Stream, error) {
 	if r.TLS != nil {
 		secured := tls.Client(socket, withHTTP2(r.TLS))
 		if err := secured.HandshakeContext(context.Background()); err != nil {
-			return nil, Errorf(codes.Unavailable, "TLS handshake: %w", err)
+			return nil, broken("TLS handshake", err)
 		}
 		conn, scheme = secured, "https"
 	}

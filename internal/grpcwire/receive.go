@@ -2,6 +2,7 @@ package grpcwire
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 
@@ -22,6 +23,13 @@ type receiving struct {
 	dialed  bool   // this side is the client
 }
 
+// end notes that the other side has sent all. Only a server owes a status.
+func (in *receiving) end(trailers Metadata) {
+	if in.ended = io.EOF; in.dialed {
+		in.ended = statusOf(trailers)
+	}
+}
+
 // Recv returns the data of the next message, which lasts until the next call.
 // It refuses one that is well over limit bytes without reading it. The error is
 // io.EOF if the other side ended the stream in good order, and a *Status if it
@@ -29,7 +37,9 @@ type receiving struct {
 func (s *Stream) Recv(limit int) ([]byte, error) {
 	s.in.partial = reusable(s.in.partial)
 	prefix, err := s.take(prefixBytes)
-	if err != nil {
+	if err != nil && len(s.in.partial) > 0 {
+		return nil, cutShort(err)
+	} else if err != nil {
 		return nil, err
 	}
 	size := int64(binary.BigEndian.Uint32(prefix[1:]))
@@ -41,9 +51,17 @@ func (s *Stream) Recv(limit int) ([]byte, error) {
 	}
 	message, err := s.take(int(size))
 	if err != nil {
-		return nil, err
+		return nil, cutShort(err)
 	}
 	return dataOf(message)
+}
+
+// cutShort is for an error that came within a message.
+func cutShort(err error) error {
+	if errors.Is(err, io.EOF) {
+		return broken("the stream ended within a message", err)
+	}
+	return err
 }
 
 // dataOf skips the fields that a later version may have added.
@@ -96,7 +114,7 @@ func (s *Stream) awaitHeaders() (*http2.MetaHeadersFrame, error) {
 func (s *Stream) readFrame() (*http2.MetaHeadersFrame, error) {
 	frame, err := s.framer.ReadFrame()
 	if err != nil {
-		return nil, Errorf(codes.Unavailable, "the connection broke: %w", err)
+		return nil, s.readFailure(err)
 	}
 	switch f := frame.(type) {
 	case *http2.DataFrame:
@@ -126,13 +144,30 @@ func (s *Stream) readFrame() (*http2.MetaHeadersFrame, error) {
 	return nil, nil
 }
 
+func (s *Stream) readFailure(err error) error {
+	select {
+	case <-s.interrupted:
+		return errInterrupted
+	default:
+		return broken("the connection broke", err)
+	}
+}
+
+// broken wraps a connection's error, which must not pass for a stream's orderly end.
+func broken(what string, err error) error {
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	return Errorf(codes.Unavailable, "%s: %w", what, err)
+}
+
 func (s *Stream) receiveData(f *http2.DataFrame) error {
 	if s.header == nil {
 		return fmt.Errorf("data before headers: %w", http2.ConnectionError(http2.ErrCodeProtocol))
 	}
 	if f.StreamID == s.id {
 		if s.in.data = f.Data(); f.StreamEnded() {
-			s.in.ended = io.EOF
+			s.in.end(nil)
 		}
 	}
 	if s.in.used += f.Length; s.in.used < ourWindow/2 {
@@ -155,7 +190,7 @@ func (s *Stream) receiveHeaders(f *http2.MetaHeadersFrame) (first *http2.MetaHea
 	}
 	md := metadataOf(f)
 	if f.StreamEnded() {
-		s.in.ended = statusOf(md)
+		s.in.end(md)
 	}
 	if s.header != nil {
 		return nil, nil

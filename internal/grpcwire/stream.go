@@ -11,7 +11,6 @@ package grpcwire
 import (
 	"bufio"
 	"bytes"
-	"errors"
 	"io"
 	"net"
 	"sync"
@@ -19,6 +18,7 @@ import (
 
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
+	"google.golang.org/grpc/codes"
 
 	"github.com/rlnode/rlnode/internal/quickconn"
 )
@@ -38,7 +38,7 @@ const (
 	maxKept = 1 << 20
 )
 
-var errInterrupted = errors.New("the stream was ended from this side")
+var errInterrupted = Errorf(codes.Unavailable, "the stream was interrupted")
 
 // Stream is either end of a stream. One goroutine may receive while another sends.
 type Stream struct {
@@ -81,7 +81,8 @@ func (s *Stream) signal() {
 // Header returns the metadata that the other side began with.
 func (s *Stream) Header() Metadata { return s.header }
 
-// Interrupt makes Recv and Drain fail, now and from now on. It leaves the connection open.
+// Interrupt makes Drain fail in place of waiting, and Recv once it has used up
+// what it has read, now and from now on. It leaves the connection open.
 func (s *Stream) Interrupt() {
 	s.interrupt.Do(func() {
 		close(s.interrupted)

@@ -55,8 +55,8 @@ func Dial(socket *quickconn.Conn, r Request) (*Stream, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case f.PseudoValue("status") != "200":
-		return nil, Errorf(codes.Unavailable, "the answer is not gRPC: HTTP status %.8q", f.PseudoValue("status"))
+	case f.PseudoValue("status") != "200" && s.header[keyStatus] == nil:
+		return nil, statusOfHTTP(f.PseudoValue("status"))
 	case errors.Is(s.in.ended, io.EOF):
 		return s, Errorf(codes.Unavailable, "the stream was not accepted")
 	}

@@ -42,8 +42,12 @@ func metadataOf(f *http2.MetaHeadersFrame) Metadata {
 	for _, field := range f.RegularFields() {
 		if !strings.HasSuffix(field.Name, binarySuffix) {
 			md[field.Name] = append(md[field.Name], field.Value)
-		} else if v, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(field.Value, "=")); err == nil {
-			md[field.Name] = append(md[field.Name], string(v))
+			continue
+		}
+		for encoded := range strings.SplitSeq(field.Value, ",") { // a proxy may join a key's values
+			if v, err := base64.RawStdEncoding.DecodeString(strings.Trim(encoded, "= ")); err == nil {
+				md[field.Name] = append(md[field.Name], string(v))
+			}
 		}
 	}
 	return md
@@ -89,8 +93,24 @@ func statusOf(md Metadata) error {
 	if codes.Code(code) == codes.OK {
 		return io.EOF
 	}
-	message, _ := url.PathUnescape(Only(md, keyMessage)) // the code says enough without it
+	message := Only(md, keyMessage)
+	if decoded, err := url.PathUnescape(message); err == nil {
+		message = decoded
+	}
 	return Errorf(codes.Code(code), "%s", message)
+}
+
+// statusOfHTTP stands in for the status that a proxy's own answer lacks. Only a
+// refusal of the credentials is worth telling from an outage.
+func statusOfHTTP(status string) error {
+	code := codes.Unavailable
+	switch status {
+	case "401":
+		code = codes.Unauthenticated
+	case "403":
+		code = codes.PermissionDenied
+	}
+	return Errorf(code, "the answer is not gRPC: HTTP status %.8q", status)
 }
 
 func appendStatus(fields []hpack.HeaderField, err error) []hpack.HeaderField {

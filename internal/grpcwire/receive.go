@@ -189,7 +189,8 @@ func (s *Stream) receiveHeaders(f *http2.MetaHeadersFrame) (first *http2.MetaHea
 		return nil, Errorf(codes.ResourceExhausted, "the headers are over %d bytes", maxHeaderBytes)
 	}
 	md := metadataOf(f)
-	if f.StreamEnded() {
+	// A proxy that flushes headers at once passes on a refusal in them, and ends the stream later.
+	if f.StreamEnded() || s.in.dialed && md[keyStatus] != nil {
 		s.in.end(md)
 	}
 	if s.header != nil {

@@ -36,7 +36,7 @@ func (m *Mesh) serve(conn *inbound) {
 	}
 	late := time.AfterFunc(handshakeTimeout, func() { conn.Close() })
 	stream, err := grpcwire.Accept(grpcwire.Secure(conn, secure), conn.Conn, nil, peerMethod)
-	if late.Stop(); err != nil {
+	if !late.Stop() || err != nil {
 		return
 	}
 	s := &session{conn: conn, stream: stream}

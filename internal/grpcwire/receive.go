@@ -103,11 +103,12 @@ func (s *Stream) take(n int) ([]byte, error) {
 
 // awaitHeaders reads until the other side's first headers.
 func (s *Stream) awaitHeaders() (*http2.MetaHeadersFrame, error) {
-	for {
+	for range maxEarlyFrames {
 		if f, err := s.readFrame(); f != nil || err != nil {
 			return f, err
 		}
 	}
+	return nil, Errorf(codes.Unavailable, "no headers in the first %d frames", maxEarlyFrames)
 }
 
 // readFrame acts on one frame, and returns it if it is the first headers.

@@ -34,6 +34,8 @@ const (
 	ourWindow      = 1 << 30
 	maxHeaderBytes = 64 << 10
 	readBytes      = 32 << 10
+	// maxEarlyFrames bounds the answers that a caller can pile up before it shows a credential.
+	maxEarlyFrames = 64
 	// maxKept is the largest buffer kept for reuse, so that one large message does not pin its memory.
 	maxKept = 1 << 20
 )

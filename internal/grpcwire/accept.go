@@ -99,6 +99,8 @@ func (s *Stream) End(outcome error, trailer Metadata) {
 		fields = responseHeaders()
 	}
 	s.out.unsent = nil
+	// First, or a proxy might put its next stream on this connection.
+	_ = s.framer.WriteGoAway(s.id, http2.ErrCodeNo, nil)
 	s.writeHeaders(appendMetadata(appendStatus(fields, outcome), trailer), true)
 	s.write()
 	s.mu.Unlock()

@@ -28,6 +28,9 @@ type sortingCredentials struct {
 }
 
 func (c sortingCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	// Even a forced stop of the gRPC server waits for its handshakes.
+	keep := context.AfterFunc(c.s.stopping, func() { raw.Close() })
+	defer keep()
 	conn, info, err := c.TransportCredentials.ServerHandshake(raw)
 	if err != nil {
 		return nil, nil, err
@@ -36,7 +39,12 @@ func (c sortingCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials
 	if !alone {
 		return &unreadConn{conn, io.MultiReader(bytes.NewReader(start), conn)}, info, err
 	}
-	c.s.serveOwnConn(conn, raw.(*gatedConn), start) // here, because gRPC clears the deadlines once this returns
+	// All here, because gRPC clears the deadlines once this returns.
+	defer raw.Close()
+	stream, err := grpcwire.Accept(conn, raw.(*gatedConn).Conn, start, transport.ClientMethod)
+	if err == nil && keep() && raw.SetDeadline(time.Time{}) == nil {
+		c.s.serveOwnStream(stream)
+	}
 	return nil, nil, credentials.ErrConnDispatched
 }
 
@@ -48,17 +56,12 @@ type unreadConn struct {
 
 func (c *unreadConn) Read(b []byte) (int, error) { return c.from.Read(b) }
 
-// serveOwnConn starts under the deadline that the gRPC server gave the handshake.
-func (s *Server) serveOwnConn(conn net.Conn, raw *gatedConn, start []byte) {
-	defer raw.Close()
-	keep := context.AfterFunc(s.stopping, func() { raw.Close() })
-	stream, err := grpcwire.Accept(conn, raw.Conn, start, transport.ClientMethod)
-	if !keep() || err != nil || raw.SetDeadline(time.Time{}) != nil {
-		return
-	}
+// serveOwnStream does for a stream what the gRPC server and its interceptors do for the others.
+func (s *Server) serveOwnStream(stream *grpcwire.Stream) {
 	current := func() role { return s.trust.roleOf(stream.Header()["authorization"], stream.TLS()) }
 	granted := current()
-	if err = s.admitRPC(granted, client); err == nil {
+	err := s.admitRPC(granted, client)
+	if err == nil {
 		err = s.holdStream(s.load.streams, func() bool { return current() >= granted }, stream.Interrupt, func() error {
 			return s.node.ServeClient(stream, granted == admin)
 		})

@@ -20,6 +20,9 @@ import (
 // connection it bypasses the gRPC server, for speed. A proxy that speaks HTTP/2
 // may put it on a connection with others, and then it is one more service.
 
+// pingEvery frees a frozen client's stream within 80 s, as the gRPC server does on its connections.
+const pingEvery = 40 * time.Second
+
 // sortingCredentials is the gRPC server's handshake. It keeps Go clients' own
 // connections from that server.
 type sortingCredentials struct {
@@ -63,6 +66,9 @@ func (s *Server) serveOwnStream(stream *grpcwire.Stream) {
 	err := s.admitRPC(granted, client)
 	if err == nil {
 		err = s.holdStream(s.load.streams, func() bool { return current() >= granted }, stream.Interrupt, func() error {
+			pings := time.NewTicker(pingEvery)
+			defer pings.Stop()
+			defer stream.KeepAlive(pings.C)()
 			return s.node.ServeClient(stream, granted == admin)
 		})
 	}

@@ -132,6 +132,7 @@ func (s *Stream) readFrame() (*http2.MetaHeadersFrame, error) {
 		if !f.IsAck() {
 			return nil, s.reply(func() error { return s.framer.WritePing(true, f.Data) })
 		}
+		s.pinged.Store(false)
 	case *http2.RSTStreamFrame:
 		if f.StreamID == s.id {
 			return nil, Errorf(codes.Unavailable, "the stream was reset: %v", f.ErrCode)

@@ -94,7 +94,7 @@ func (s *Stream) write() {
 	s.out.frames.Reset()
 }
 
-// reply writes the frames that queue makes, for the receiving side. A broken
+// reply writes the frames that queue makes, which are not messages. A broken
 // connection is no error here: what has arrived on it may say why it broke.
 func (s *Stream) reply(queue func() error) error {
 	s.mu.Lock()

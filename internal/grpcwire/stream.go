@@ -14,6 +14,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/net/http2"
@@ -52,6 +53,7 @@ type Stream struct {
 	progress    chan struct{} // a window opened, or the socket's backlog emptied
 	interrupted chan struct{}
 	interrupt   sync.Once
+	pinged      atomic.Bool // and not yet answered
 
 	in receiving
 

@@ -170,18 +170,19 @@ func talk(a, b *link) {
 
 // stall makes one link stop reading, and fills the stream until the sender of the other is stuck.
 func stall(from, to *link) (resume func()) {
-	const size = MaxClientFrame // the sockets of a stream that has not been read from hold less
-	release := make(chan struct{})
-	to.handle(func([]byte) error { <-release; return nil })
-	queued := func() bool {
+	t := from.endpoint.t
+	stopped, release := make(chan struct{}), make(chan struct{})
+	stop := sync.OnceFunc(func() { close(stopped) })
+	to.handle(func([]byte) error { stop(); <-release; return nil })
+	from.send([]byte{0})
+	next(t, stopped)
+	// Socket buffers grow only as a stream is read, so a new stream's hold less than this.
+	from.send(make([]byte, MaxClientFrame))
+	eventually(t, "the frame is taken", func() bool {
 		from.mu.Lock()
 		defer from.mu.Unlock()
-		return len(from.queue) > 0
-	}
-	for _, size := range []int{1, size} { // one for the reader to stop on, and one to fill the sockets
-		from.send(make([]byte, size))
-		eventually(from.endpoint.t, "the frame is taken", func() bool { return !queued() })
-	}
+		return len(from.queue) == 0
+	})
 	return sync.OnceFunc(func() { close(release) })
 }
 

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -153,7 +154,7 @@ func TestClientCertificates(t *testing.T) {
 	t.Parallel()
 	dir, ca, otherCA := t.TempDir(), issue(t, "ca", nil), issue(t, "ca", nil)
 	own := writeFile(t, filepath.Join(dir, "server.pem"), pemOf(issue(t, "server", ca)))
-	caFile := writeFile(t, filepath.Join(dir, "ca.pem"), pemOf(ca))
+	caFile := writeFile(t, filepath.Join(dir, "ca.pem"), "\uFEFF"+strings.ReplaceAll(pemOf(ca), "\n", "\r\n")) // as Notepad saves it
 	s := start(t, server.Config{CertFile: own, KeyFile: own, ClientCAFile: caFile, AdminNames: []string{"root"}, Tokens: []string{"c"}})
 	s.get("/healthz").want(400)
 	s.base = "https://" + s.HTTPAddr()

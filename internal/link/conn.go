@@ -14,6 +14,8 @@ const (
 	// them its control messages. Past it messages are dropped, which their
 	// senders treat like any other loss.
 	maxQueued = 16 << 20
+	// A client's two queues together fit the largest frame that a node takes from it.
+	maxClientQueued = 3 << 20
 	// An owner stops deciding well before that, so that no yes is lost.
 	congestedAt = maxQueued / 2
 	// A queue this long is worth a frame, whatever else is on its way.
@@ -100,7 +102,11 @@ type Writer struct {
 // begin locks the queue and starts a control message, if control is set.
 func (c *Conn) begin(control bool) (Writer, bool) {
 	c.mu.Lock()
-	if c.closed || control && len(c.control) > maxQueued || !control && len(c.items) > maxQueued {
+	most := maxQueued
+	if IsClient(c.table.self) {
+		most = maxClientQueued
+	}
+	if c.closed || control && len(c.control) > most || !control && len(c.items) > most {
 		c.mu.Unlock()
 		return Writer{}, false
 	}

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 )
 
-// Sending a frame costs as much as dozens of items, so a stream's sender is
+// Sending a frame costs as much as a dozen checks, so a stream's sender is
 // not told while more items are known to be on their way: not until the frame
 // being read is finished, and for the asker's items not until it says so.
 

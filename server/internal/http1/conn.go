@@ -145,7 +145,8 @@ func (c *conn) linger() {
 
 // UntilHangUp returns a context that ends if the client of w, which must come
 // from a Server, closes its connection. The request's body must have been read,
-// and the handler must call stop before it returns.
+// and the handler must call stop before it returns. The watch ends early if the
+// client pipelines 4 KiB more.
 func UntilHangUp(w http.ResponseWriter) (ctx context.Context, stop func()) {
 	c := w.(*response).conn
 	ctx, cancel := context.WithCancel(c.stopped)
@@ -156,7 +157,8 @@ func UntilHangUp(w http.ResponseWriter) (ctx context.Context, stop func()) {
 	watched := make(chan struct{})
 	go func() {
 		defer close(watched)
-		if _, err := c.in.Peek(1); err != nil { // otherwise it is the next request
+		// A hang-up may come behind a stray line end or further requests, which stay buffered.
+		if _, err := c.in.Peek(bufferBytes); err != nil {
 			cancel()
 		}
 	}()

@@ -1,11 +1,11 @@
 package http1
 
 import (
-	"errors"
+	"bytes"
 	"io"
 	"net/http"
-	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 )
@@ -15,20 +15,25 @@ const maxSkipped = 256 << 10
 
 // exchange answers one request, and reports whether the connection may take another.
 func (c *conn) exchange() bool {
-	c.headerRoom = max(c.cfg.MaxHeaderBytes-c.in.Buffered(), 0)
+	arrived, _ := c.in.Peek(c.in.Buffered()) // valid until c.in is next filled
+	room := max(c.cfg.MaxHeaderBytes-len(arrived), 0)
+	c.headerRoom = room
 	r, err := http.ReadRequest(c.in)
-	exhausted := c.headerRoom == 0
+	exhausted, refilled := c.headerRoom == 0, c.headerRoom != room
 	c.headerRoom = -1
 	switch {
 	case err != nil && exhausted:
 		return c.refuse(http.StatusRequestHeaderFieldsTooLarge, errHeaderTooLarge.Error())
-	case errors.Is(err, os.ErrDeadlineExceeded):
+	case err != nil && !time.Now().Before(c.due): // the parser reports a line that was cut short as malformed
 		return c.refuse(http.StatusRequestTimeout, "the headers did not arrive in time")
 	case err != nil:
 		return c.refuse(http.StatusBadRequest, "the request is not well-formed HTTP/1.1")
 	}
 	if status, problem := vet(r); status != 0 {
 		return c.refuse(status, problem)
+	}
+	if !r.Close && (r.ProtoMinor == 0 || r.ContentLength < 0) {
+		r.Close = refilled || framedTwoWays(r, arrived[:len(arrived)-c.in.Buffered()])
 	}
 	w := &c.out
 	w.reset(r)
@@ -56,6 +61,23 @@ func vet(r *http.Request) (status int, problem string) {
 	return 0, ""
 }
 
+// framedTwoWays reports whether a chunked request has a length too, or one of
+// HTTP/1.0 a transfer coding. A proxy may have gone by the header that the
+// parser ignored, so what follows cannot be trusted (RFC 9112, section 6.1).
+// The parser deletes that header, and only the head as it arrived shows it.
+func framedTwoWays(r *http.Request, head []byte) bool {
+	ignored := []byte("Content-Length:")
+	if r.ProtoMinor == 0 {
+		ignored = []byte("Transfer-Encoding:")
+	}
+	for line := range bytes.Lines(head) {
+		if len(line) > len(ignored) && bytes.EqualFold(line[:len(ignored)], ignored) {
+			return true
+		}
+	}
+	return false
+}
+
 // refuse answers a request that the handler will not see. It returns false.
 func (c *conn) refuse(status int, problem string) bool {
 	c.out.reset(&http.Request{ProtoMajor: 1, ProtoMinor: 1, Close: true, Body: http.NoBody})
@@ -74,7 +96,7 @@ type body struct {
 func (b *body) unread() bool { return b.ended == nil }
 
 func (b *body) Read(p []byte) (n int, err error) {
-	if b.awaited {
+	if b.awaited && !b.conn.out.begun { // later it would land inside the answer
 		b.awaited = false
 		b.conn.out.send([]byte("HTTP/1.1 100 Continue\r\n\r\n"))
 	}
@@ -89,7 +111,7 @@ func (*body) Close() error { return nil }
 
 // skip reports whether the connection is at the start of the next request.
 func (b *body) skip() bool {
-	if b.unread() && !b.awaited {
+	if b.unread() && !b.awaited && b.conn.out.request.ContentLength <= maxSkipped {
 		_, _ = io.CopyN(io.Discard, b, maxSkipped) // the outcome is in ended
 	}
 	return b.ended == io.EOF //nolint:errorlint // a Reader does not wrap it

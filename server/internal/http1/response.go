@@ -31,7 +31,7 @@ type response struct {
 
 func (w *response) reset(r *http.Request) {
 	clear(w.header)
-	w.request, w.status, w.begun, w.closing = r, 0, false, r.Close || r.ProtoMinor == 0 && r.ContentLength < 0
+	w.request, w.status, w.begun, w.closing = r, 0, false, r.Close
 	w.body = body{conn: w.conn, from: r.Body}
 	if r.Body == http.NoBody {
 		w.body.ended = io.EOF
@@ -42,7 +42,11 @@ func (w *response) reset(r *http.Request) {
 
 func (w *response) Header() http.Header { return w.header }
 
+// WriteHeader panics unless status is a final one, so that a handler's mistake is never a 200.
 func (w *response) WriteHeader(status int) {
+	if status < 200 || status > 999 {
+		panic(fmt.Sprintf("http1: %d is not a final status", status))
+	}
 	if w.status == 0 {
 		w.status = status
 	}
@@ -67,6 +71,7 @@ func (w *response) Write(p []byte) (n int, _ error) {
 func (w *response) finish() bool {
 	w.WriteHeader(http.StatusOK)
 	w.flush(true)
+	w.request, w.body = nil, body{} // an idle connection must not pin the headers
 	return !w.closing && !w.failed
 }
 
@@ -103,7 +108,7 @@ func (w *response) writeHead(whole bool) {
 		httpguts.HeaderValuesContainsToken(h["Connection"], "close") || !w.body.skip()
 	delete(h, "Connection")
 	delete(h, "Content-Length")
-	if h["Content-Type"] == nil && len(w.content) > 0 {
+	if h["Content-Type"] == nil && len(w.content) > 0 && w.hasContent() {
 		h.Set("Content-Type", http.DetectContentType(w.content))
 	}
 

@@ -120,11 +120,11 @@ func (f *httpFace) newRoutes() map[string]route {
 }
 
 // mount adapts another package's handler, which finds the caller's role in the
-// context. For a GET that ends on shutdown or a hang-up, because a profile takes a while.
+// context. For a GET or HEAD that ends on shutdown or a hang-up, because a profile takes a while.
 func (f *httpFace) mount(h http.Handler) handler {
 	return func(w http.ResponseWriter, r *http.Request, body []byte) error {
 		ctx := r.Context()
-		if r.Method == http.MethodGet {
+		if r.Method != http.MethodPost {
 			connected, stop := http1.UntilHangUp(w)
 			defer stop()
 			var cancel context.CancelFunc

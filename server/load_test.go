@@ -208,3 +208,27 @@ func TestTenTimesTheLoadStaysBoundedAndRecovers(t *testing.T) {
 	s.awaitMetric(`rlnode_server_in_use{bound="waiting"} 0`)
 	s.post("/v1/check", `{"limit":"quick","wait":"20s"}`).want(200)
 }
+
+func TestAWaiterThatHangsUpBehindMoreInputTakesNothing(t *testing.T) {
+	t.Parallel()
+	s := start(t, server.Config{})
+	s.post("/v1/check", `{"limit":"one"}`).want(200)
+	const body = `{"limit":"one","wait":"1h"}`
+	c := send(t, s.HTTPAddr(), fmt.Sprintf("%sContent-Length: %d\r\n\r\n%s\r\n", postHead, len(body), body))
+	s.awaitWaiting(1)
+	c.Close()
+	s.awaitWaiting(0)
+	s.post("/v1/refund", `{"limit":"one"}`).want(200)
+	s.wantRemaining("one", "", 1)
+}
+
+func TestAProfileEndsWithItsClient(t *testing.T) {
+	t.Parallel()
+	s := start(t, server.Config{})
+	for _, method := range []string{"GET", "HEAD"} {
+		c := send(t, s.HTTPAddr(), method+" /debug/pprof/goroutine?seconds=60 HTTP/1.1\r\nHost: localhost\r\n\r\n")
+		s.awaitMetric(`rlnode_server_in_use{bound="calls"} 2`)
+		c.Close()
+		s.awaitMetric(`rlnode_server_in_use{bound="calls"} 1`) // the scrape itself
+	}
+}

@@ -44,8 +44,10 @@ type gate struct {
 // their own, or they would hold the other shut.
 func (c *Caller) gateOf(jobs ...*asker.Job) *gate {
 	for _, j := range jobs {
-		if j.Legs[0].Op.Spec.Rule.Durable {
-			return &c.gates[1]
+		for i := range j.Legs {
+			if j.Legs[i].Op.Spec.Rule.Durable {
+				return &c.gates[1]
+			}
 		}
 	}
 	return &c.gates[0]

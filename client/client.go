@@ -78,7 +78,7 @@ func Dial(ctx context.Context, cfg Config) (*Client, error) {
 	c.calls = caller.Caller{Clock: now, Policy: f.rules, Asker: f.asker, Stats: f.counts, Observer: cfg.Observer, Publish: f.publish}
 	running, stop := context.WithCancel(context.Background())
 	c.stop, c.close = stop, sync.OnceFunc(c.shutDown)
-	c.running.Go(func() { now.Run(running.Done(), c.tick) })
+	c.running.Go(func() { now.Run(running.Done(), f.tick) })
 	c.running.Go(func() { d.run(running) })
 	select {
 	case <-f.ready:
@@ -89,11 +89,6 @@ func Dial(ctx context.Context, cfg Config) (*Client, error) {
 	}
 	c.close()
 	return nil, fmt.Errorf("rlnode: dial %v: %w", cfg.Addrs, err)
-}
-
-func (c *Client) tick(now ledger.Instant) {
-	c.calls.Tick(now)
-	c.fleet.tick(now)
 }
 
 // Close returns the client's leases and ends its streams. Calls that still

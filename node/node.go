@@ -144,7 +144,6 @@ func (n *Node) tick(now ledger.Instant) {
 		n.calls.Stats.Tick(now)
 		n.disk.saveSettings(false)
 	}
-	n.calls.Tick(now)
 	n.machine.Tick(now)
 }
 

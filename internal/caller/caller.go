@@ -46,6 +46,7 @@ func (c *Caller) Refuse() { c.closed.Store(true) }
 func (c *Caller) Quiesce(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, c.Asker.FailoverWait)
 	defer cancel()
+	c.flushGates()
 	c.Asker.StopLeasing(c.Clock.Now())
 	for range 2 { // an answer may call for a settle
 		now := c.Clock.Now()
@@ -57,9 +58,7 @@ func (c *Caller) Quiesce(ctx context.Context) {
 func (c *Caller) Close() {
 	c.Refuse()
 	c.Asker.Close(c.Clock.Now())
-	for i := range c.gates {
-		c.gates[i].flush(c)
-	}
+	c.flushGates()
 }
 
 // usable says why no call can be made, if none can.

@@ -23,7 +23,7 @@ const (
 // gate gathers the calls of a busy process, and hands them to the asker
 // together. Left alone, the callers that each answer wakes would send a small
 // frame of their own, and small frames would beget more; a frame costs as much
-// as dozens of checks. A call waits only for those that are out to come
+// as a dozen checks. A call waits only for those that are out to come
 // back, and for callers that are ready to run; a lone call, or a few, go at once.
 type gate struct {
 	_        [64]byte // keeps the gate off the lines that every call reads
@@ -35,6 +35,7 @@ type gate struct {
 	latest   ledger.Instant
 	busyAt   ledger.Instant // when gateFrom calls were last under way
 	yielding bool           // a caller is about to open it
+	backstop *time.Timer
 	spare    []*asker.Job
 
 	starting sync.RWMutex // read-locked while jobs are on their way to the asker
@@ -63,26 +64,20 @@ func (g *gate) enter(c *Caller, now ledger.Instant, jobs ...*asker.Job) {
 		g.busyAt = now
 	}
 	g.jobs, g.latest = append(g.jobs, jobs...), max(g.latest, now)
-	switch {
-	case now.Sub(g.busyAt) >= gateFor, now.Sub(g.first) >= gateFor, g.calls >= g.out && len(g.jobs) >= gateEnough:
+	if now.Sub(g.busyAt) >= gateFor || now.Sub(g.first) >= gateFor || g.calls >= g.out && len(g.jobs) >= gateEnough {
 		g.unlockAndOpen(c)
-	case g.out == 0 && !g.yielding:
-		g.yieldAndOpen(c)
-	case g.calls == 1:
-		g.mu.Unlock()
-		c.Clock.Alarm(now.Add(gateBackstop))
-	default:
-		g.mu.Unlock()
+		return
 	}
+	if g.calls == 1 {
+		g.setBackstop(c)
+	}
+	g.unlockOrTakeTurn(c)
 }
 
 func (g *gate) leave(c *Caller) {
 	g.mu.Lock()
-	if g.out--; g.out == 0 && g.calls > 0 && !g.yielding {
-		g.yieldAndOpen(c)
-	} else {
-		g.mu.Unlock()
-	}
+	g.out--
+	g.unlockOrTakeTurn(c)
 }
 
 // flush returns once the asker has every job that has entered.
@@ -93,8 +88,13 @@ func (g *gate) flush(c *Caller) {
 	defer g.starting.Unlock()
 }
 
-// yieldAndOpen lets the goroutines that are ready to run add their calls first.
-func (g *gate) yieldAndOpen(c *Caller) {
+// unlockOrTakeTurn opens the gate if every call that was out is back, after
+// letting the goroutines that are ready to run add theirs.
+func (g *gate) unlockOrTakeTurn(c *Caller) {
+	if g.out > 0 || g.calls == 0 || g.yielding {
+		g.mu.Unlock()
+		return
+	}
 	g.yielding = true
 	g.mu.Unlock()
 	runtime.Gosched()
@@ -121,19 +121,23 @@ func (g *gate) unlockAndOpen(c *Caller) {
 	g.mu.Unlock()
 }
 
-// Tick starts the calls that have waited for company in vain.
-func (c *Caller) Tick(now ledger.Instant) {
-	for i := range c.gates {
-		g := &c.gates[i]
+// setBackstop is called for the first call to gather. In a busy process the
+// next one comes before the timer is due, so it costs no wake-up.
+func (g *gate) setBackstop(c *Caller) {
+	if g.backstop != nil {
+		g.backstop.Reset(gateBackstop)
+		return
+	}
+	g.backstop = time.AfterFunc(gateBackstop, func() {
 		g.mu.Lock()
-		due := g.first.Add(gateBackstop)
-		if g.latest = max(g.latest, now); now >= due {
-			g.unlockAndOpen(c)
-			continue
-		}
-		if g.calls > 0 {
-			c.Clock.Alarm(due)
-		}
-		g.mu.Unlock()
+		g.latest = max(g.latest, c.Clock.Now())
+		g.unlockAndOpen(c)
+	})
+}
+
+// flushGates returns once the asker has every call that has begun to wait.
+func (c *Caller) flushGates() {
+	for i := range c.gates {
+		c.gates[i].flush(c)
 	}
 }

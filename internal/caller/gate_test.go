@@ -43,7 +43,7 @@ func withRig(t *testing.T, name string, story func(*rig)) {
 				Links: link.NewTable(1), Book: ledger.NewBook(0), FailoverWait: time.Second,
 				Rand: rand.New(rand.NewPCG(1, 1)), Alarm: r.Clock.Alarm,
 			})
-			go r.Clock.Run(t.Context().Done(), r.Tick)
+			go r.Clock.Run(t.Context().Done(), func(ledger.Instant) {})
 			synctest.Wait()
 			story(r)
 		})
@@ -135,16 +135,25 @@ func TestTheGateOpens(t *testing.T) {
 		r.one()
 		r.wantAsked(133)
 	})
-	withRig(t, "at the backstop, whatever ticks come first", func(r *rig) {
+	withRig(t, "at the backstop, though the clock stands still", func(r *rig) {
 		r.shut()
 		for asked := uint64(3); asked < 6; asked++ {
 			r.one()
-			r.Clock.Alarm(r.Clock.Now().Add(time.Millisecond))
-			r.advance(2*time.Millisecond - 1)
+			time.Sleep(2*time.Millisecond - 1)
 			r.wantAsked(asked)
-			r.advance(1)
+			time.Sleep(1)
 			r.wantAsked(asked + 1)
 		}
+	})
+}
+
+func TestQuiesceAwaitsCallsAtTheGate(t *testing.T) {
+	t.Parallel()
+	withRig(t, "check", func(r *rig) {
+		r.shut()
+		r.one()
+		go r.Quiesce(r.t.Context())
+		r.wantAsked(4)
 	})
 }
 

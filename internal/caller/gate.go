@@ -12,6 +12,9 @@ import (
 const (
 	// Unless this many calls have just been under way, each goes at once.
 	gateFrom = 4
+	// A rush is 64,000 calls a second or more, over rushWindow.
+	rushEvery  = time.Second / 64_000
+	rushWindow = 4 * time.Millisecond
 	// gateEnough checks fill their frames well, so they need not wait for fewer that are still out.
 	gateEnough = 128
 	// The gate opens for any call that comes gateFor after the first. The
@@ -21,10 +24,12 @@ const (
 )
 
 // gate gathers the calls of a busy process, and hands them to the asker
-// together. Left alone, the callers that each answer wakes would send a small
-// frame of their own, and small frames would beget more; a frame costs as much
-// as a dozen checks. A call waits only for those that are out to come
-// back, and for callers that are ready to run; a lone call, or a few, go at once.
+// together, because a frame costs as much as a dozen checks. A lone call, or a
+// few, go at once. More wait for the callers that are ready to run.
+//
+// In a rush they also wait for the calls that are out to come back. Left alone,
+// the callers that each answer wakes would send a small frame of their own, and
+// small frames would beget more. At lower rates that wait costs more than it saves.
 type gate struct {
 	_        [64]byte // keeps the gate off the lines that every call reads
 	mu       sync.Mutex
@@ -33,10 +38,14 @@ type gate struct {
 	jobs     []*asker.Job
 	first    ledger.Instant // when jobs[0] came
 	latest   ledger.Instant
-	busyAt   ledger.Instant // when gateFrom calls were last under way
-	yielding bool           // a caller is about to open it
+	yielding bool // a caller is about to open it
 	backstop *time.Timer
 	spare    []*asker.Job
+
+	busyAt      ledger.Instant // when gateFrom calls were last under way
+	rush        bool
+	counted     int // calls since countedFrom
+	countedFrom ledger.Instant
 
 	starting sync.RWMutex // read-locked while jobs are on their way to the asker
 }
@@ -60,18 +69,28 @@ func (g *gate) enter(c *Caller, now ledger.Instant, jobs ...*asker.Job) {
 	if g.calls++; g.calls == 1 {
 		g.first = now
 	}
-	if g.out+g.calls >= gateFrom {
-		g.busyAt = now
-	}
+	g.gauge(now)
 	g.jobs, g.latest = append(g.jobs, jobs...), max(g.latest, now)
 	if now.Sub(g.busyAt) >= gateFor || now.Sub(g.first) >= gateFor || g.calls >= g.out && len(g.jobs) >= gateEnough {
 		g.unlockAndOpen(c)
 		return
 	}
-	if g.calls == 1 {
+	if g.calls == 1 && g.rush {
 		g.setBackstop(c)
 	}
 	g.unlockOrTakeTurn(c)
+}
+
+// gauge notes how busy the process is, as a call enters.
+func (g *gate) gauge(now ledger.Instant) {
+	if g.out+g.calls >= gateFrom {
+		g.busyAt = now
+	}
+	if age := now.Sub(g.countedFrom); age >= rushWindow {
+		g.rush = age <= time.Duration(g.counted)*rushEvery
+		g.counted, g.countedFrom = 0, now
+	}
+	g.counted++
 }
 
 func (g *gate) leave(c *Caller) {
@@ -88,10 +107,10 @@ func (g *gate) flush(c *Caller) {
 	defer g.starting.Unlock()
 }
 
-// unlockOrTakeTurn opens the gate if every call that was out is back, after
-// letting the goroutines that are ready to run add theirs.
+// unlockOrTakeTurn opens the gate, unless it is to wait for calls that are out,
+// after letting the goroutines that are ready to run add theirs.
 func (g *gate) unlockOrTakeTurn(c *Caller) {
-	if g.out > 0 || g.calls == 0 || g.yielding {
+	if g.rush && g.out > 0 || g.calls == 0 || g.yielding {
 		g.mu.Unlock()
 		return
 	}

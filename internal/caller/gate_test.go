@@ -83,8 +83,21 @@ func (r *rig) batch(size int) pending {
 	})
 }
 
-// shut makes as many calls as go at once, so that the next must wait.
+// hurry makes calls that are over at once, and lets 4 ms pass.
+func (r *rig) hurry(calls int) {
+	r.Asker.SetDown(true, r.Clock.Now())
+	for i := range calls {
+		if _, err := r.Check(r.t.Context(), request(strconv.Itoa(i), 1)); !errors.Is(err, bucket.ErrUnavailable) {
+			r.t.Fatal(err)
+		}
+	}
+	r.Asker.SetDown(false, r.Clock.Now())
+	r.advance(4 * time.Millisecond)
+}
+
+// shut starts a rush, and makes as many calls as go at once, so that the next must wait.
 func (r *rig) shut() []pending {
+	r.hurry(256)
 	out := []pending{r.one(), r.one(), r.one()}
 	r.wantAsked(3)
 	return out
@@ -111,6 +124,19 @@ func (r *rig) wantEnded(p pending, want error) {
 
 func TestTheGateOpens(t *testing.T) {
 	t.Parallel()
+	withRig(t, "for every call at less than a rush", func(r *rig) {
+		r.hurry(255)
+		for asked := uint64(1); asked <= 8; asked++ {
+			r.one()
+			r.wantAsked(asked)
+		}
+	})
+	withRig(t, "once a rush is over", func(r *rig) {
+		r.shut()
+		r.advance(4 * time.Millisecond)
+		r.one()
+		r.wantAsked(4)
+	})
 	withRig(t, "when the last call that is out returns", func(r *rig) {
 		all := append(r.shut(), r.one(), r.batch(2))
 		r.wantAsked(3)
@@ -172,6 +198,7 @@ func TestSlowCallsDoNotShutTheGate(t *testing.T) {
 		},
 	} {
 		withRig(t, name, func(r *rig) {
+			r.hurry(256)
 			for range 3 {
 				slow(r)
 			}

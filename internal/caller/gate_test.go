@@ -167,7 +167,7 @@ func TestTheGateOpens(t *testing.T) {
 			r.one()
 			time.Sleep(2*time.Millisecond - 1)
 			r.wantAsked(asked)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			r.wantAsked(asked + 1)
 		}
 	})
@@ -277,7 +277,7 @@ func TestBatchesKeepTheirOrderAmongCancellations(t *testing.T) {
 				t.Error(err)
 			}
 			for i, r := range results {
-				if r.Err != nil || r.Decision.Allowed != (i < 3) || r.Decision.Remaining != int64(max(2-i, 0)) {
+				if r.Err != nil || r.Allowed != (i < 3) || r.Remaining != int64(max(2-i, 0)) {
 					t.Errorf("%s: check %d got %+v", key, i, r)
 				}
 			}

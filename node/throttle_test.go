@@ -72,6 +72,15 @@ func TestThrottlesInAnyOrderStayWithinTheRule(t *testing.T) {
 			}
 			greedy, step := random.IntN(5) > 0, time.Second/time.Duration(10*rate)
 			for range 1 + random.IntN(60) {
+				if large := req; !greedy && burst > 1 { // over most throttled bursts
+					large.Cost = burst - random.Int64N(burst/2)
+					d, err := n.Check(t.Context(), large)
+					if err != nil || d.Reason == bucket.Never {
+						t.Fatalf("seed %d: a cost of %d in %d: %+v, %v", seed, large.Cost, burst, d, err)
+					} else if d.Allowed {
+						room, total = room-float64(large.Cost), total+int(large.Cost)
+					}
+				}
 				if greedy {
 					got := takeAll(t, n, req)
 					room, total, due = room-float64(got), total+got, due+factor/10

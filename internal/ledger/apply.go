@@ -163,6 +163,9 @@ func (c *call) ask() {
 	if c.spec.Rule.Algorithm == bucket.Leaky || op.Kind == Lease {
 		room = op.Spec.capacity - 1
 	}
+	if room < 0 && cost <= op.Spec.whole { // only a throttle is in its way, so it takes a full bucket into debt
+		room = 0
+	}
 	spent, held := c.spent(), c.held()
 	switch {
 	case room < 0:

@@ -131,6 +131,13 @@ func TestThrottleKeepsHowFullABucketIs(t *testing.T) {
 	must(t, copied.Install(s.record(), s.now))
 	copied.take(1).retry(3100 * ms)
 
+	// A cost that fits only the whole burst waits for a full bucket, and is paid off at the lower rate.
+	s = newStory(t, rule)
+	throttle(0.1).take(1).granted()
+	s.take(50).retry(sec)
+	s.at(sec).take(50).granted().left(0).fullIn(50 * sec)
+	s.take(101).refused(bucket.Never)
+
 	// A burst that would round to nothing is one, and stands for the whole.
 	throttle(1e-9).at(time.Hour).take(1).granted()
 	s.under(rule).take(1).retry(100 * ms)

@@ -51,6 +51,7 @@ func TestTenNodesShrinkToTwo(t *testing.T) {
 			t.Logf("%d nodes have every copy again after %v", 9-i, settle(t, all[i+1:]...))
 		}
 		b.wantNearlyExact(8, all[8:]...)
+		b.wantNoFailures()
 	})
 }
 

@@ -74,10 +74,12 @@ func (r Reason) String() string {
 // Decision answers a request. The zero Decision refuses.
 //
 // For several limits checked together it describes the one that refused, or,
-// when all admitted, the one with the least remaining.
+// when all admitted, the one with the least remaining. A shadow limit comes
+// first if it would have refused, and otherwise last.
 type Decision struct {
 	Allowed   bool
 	Reason    Reason    // why it was refused; with Shadowed, why it would have been
+	Shadow    bool      // Limit is a shadow limit
 	Shadowed  bool      // a shadow limit would have refused
 	Degraded  bool      // the rule's OnUnavailable answered, not the cluster
 	Algorithm Algorithm // of the rule applied

@@ -152,6 +152,22 @@ func TestTiersCostsAndSeveralLimits(t *testing.T) {
 	}
 }
 
+func TestAShadowLimitShowsInNoHeader(t *testing.T) {
+	n := startNode(t, "limits: {real: {token_bucket: 9/h}, trial: {token_bucket: 2/h, shadow: true}}")
+	guard := func(limits ...middleware.Limit) http.Handler {
+		return newGuard(t, n, middleware.Inbound{Limits: limits}).Handler(http.HandlerFunc(ok))
+	}
+	alone, both := guard(middleware.Limit{Name: "trial"}), guard(middleware.Limit{Name: "trial"}, middleware.Limit{Name: "real"})
+	for i, step := range []struct {
+		h         http.Handler
+		remaining string
+	}{{both, "8"}, {alone, ""}, {alone, ""}} {
+		if w := serve(step.h, "/"); w.Code != http.StatusOK || w.Header().Get("X-RateLimit-Remaining") != step.remaining {
+			t.Errorf("request %d: status %d with %v, want %q remaining", i, w.Code, w.Header(), step.remaining)
+		}
+	}
+}
+
 func TestWhoeverObeysRetryAfterIsAdmitted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newGuard(t, startNode(t, ""), middleware.Inbound{

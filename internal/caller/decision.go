@@ -17,7 +17,7 @@ func describe(spec *ledger.Spec, res *ledger.Result, d *bucket.Decision) {
 	*d = bucket.Decision{}
 	d.Allowed, d.Remaining, d.ResetAfter = res.Status == ledger.Granted, res.Remaining, res.Reset
 	d.Limit, d.Algorithm, d.Capacity, d.Amount, d.Period = spec.Name, rule.Algorithm, rule.Capacity(), rule.Amount, rule.Period
-	if d.Allowed {
+	if d.Shadow = rule.Shadow; d.Allowed {
 		return
 	}
 	d.Reason = max(res.Reason, bucket.OverLimit)
@@ -120,6 +120,9 @@ func worse(d, than *bucket.Decision) bool {
 	if d.Allowed {
 		if d.Shadowed != than.Shadowed {
 			return d.Shadowed
+		}
+		if d.Shadow != than.Shadow {
+			return than.Shadow
 		}
 		return d.Algorithm != bucket.Unlimited && (than.Algorithm == bucket.Unlimited || d.Remaining < than.Remaining)
 	}

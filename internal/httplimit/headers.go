@@ -17,13 +17,14 @@ const maxFieldInt = 999_999_999_999_999
 // SetHeaders describes d in h with X-RateLimit-Limit, -Remaining and -Reset,
 // the IETF RateLimit-Policy and RateLimit fields and, for a refusal that time
 // will lift, Retry-After. Times are rounded up. A decision under no rule, or
-// under an unlimited one, has no quota to describe.
+// under an unlimited one, has no quota to describe. Nor has one under a shadow
+// limit, because clients that heed the headers would be held to it.
 func SetHeaders(h http.Header, d bucket.Decision, now time.Time) {
 	retry := retrySeconds(&d)
 	if retry > 0 {
 		h["Retry-After"] = []string{strconv.FormatInt(retry, 10)}
 	}
-	if d.Algorithm == 0 || d.Algorithm == bucket.Unlimited || d.Reason >= bucket.Unavailable {
+	if d.Algorithm == 0 || d.Algorithm == bucket.Unlimited || d.Shadow || d.Reason >= bucket.Unavailable {
 		return
 	}
 

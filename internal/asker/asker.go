@@ -70,8 +70,9 @@ type delay struct {
 
 const (
 	scanEvery = 50 * time.Millisecond
-	// With this many asks in flight, more are likely to be about to follow.
+	// With this many asks in flight, more are likely to follow for a while.
 	busyFrom = 4
+	busyFor  = 5 * time.Millisecond
 )
 
 // New returns an Asker that has no roster yet.
@@ -85,7 +86,6 @@ func New(cfg Config) *Asker {
 func (a *Asker) unlock() {
 	held := a.held
 	a.held = false
-	a.Links.SetBusy(len(a.calls.slots)-len(a.calls.free) >= busyFrom)
 	a.mu.Unlock()
 	if held {
 		a.Links.Release()

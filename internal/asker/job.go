@@ -44,6 +44,9 @@ func (a *Asker) Start(now ledger.Instant, jobs ...*Job) {
 		}
 		jobs = jobs[n:]
 	}
+	if len(a.calls.slots)-len(a.calls.free) >= busyFrom {
+		a.Links.BusyUntil(now.Add(busyFor))
+	}
 }
 
 // warmOwn readies this node's own buckets for the first jobs, and returns how many jobs that covers.

@@ -29,7 +29,7 @@ func (c *Conn) Receive(frame []byte, h Handler, now ledger.Instant) error {
 	if !c.Peer.heard.Load() {
 		c.Peer.heard.Store(true)
 	}
-	defer c.table.finishReading(c.table.startReading())
+	defer c.table.finishReading(c.table.startReading(now))
 	return c.unpack(Origin{ID: c.Peer.ID, Via: c, Admin: c.admin}, frame, h, now, true)
 }
 

@@ -3,6 +3,8 @@ package link
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/rlnode/rlnode/internal/ledger"
 )
 
 // Sending a frame costs as much as a dozen checks, so a stream's sender is
@@ -33,7 +35,7 @@ type wakeList struct {
 	after   []*Conn // to flush when one is finished
 	held    []*Conn // to flush on Release
 
-	busy atomic.Bool
+	busyUntil atomic.Int64
 }
 
 func (t *Table) wake(c *Conn) {
@@ -66,20 +68,16 @@ func (t *Table) Release() {
 	}
 }
 
-// SetBusy says whether this process has many calls of its own under way. If it
-// has, what a frame gives rise to is left for the stream's sender, which lets
+// BusyUntil says that this process has many calls of its own for a while. Until
+// then, what a frame gives rise to is left for the stream's sender, which lets
 // other goroutines add to it. Otherwise the frame's reader sends it.
-func (t *Table) SetBusy(busy bool) {
-	if t.wakes.busy.Load() != busy {
-		t.wakes.busy.Store(busy)
-	}
-}
+func (t *Table) BusyUntil(at ledger.Instant) { t.wakes.busyUntil.Store(int64(at)) }
 
-func (t *Table) startReading() (tell func(Sender)) {
+func (t *Table) startReading(now ledger.Instant) (tell func(Sender)) {
 	w := &t.wakes
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.reading++; w.busy.Load() {
+	if w.reading++; int64(now) < w.busyUntil.Load() {
 		return Sender.Wake
 	}
 	return Sender.Flush

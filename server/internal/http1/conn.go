@@ -36,6 +36,7 @@ type conn struct {
 	secure *tls.ConnectionState
 	remote string
 	in     *bufio.Reader
+	last   repeat
 	out    response
 
 	busy atomic.Bool // a request has begun; Shutdown reads it

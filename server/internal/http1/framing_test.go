@@ -31,6 +31,12 @@ func scripts() []script {
 	return []script{
 		{name: "no content", text: request("GET /"), want: "200 200"},
 		{name: "pipeline", text: strings.Repeat(post("/echo", strings.Repeat("b", 1500)), 5), want: "200 200 200 200 200 200"},
+		{name: "one head with other lengths", text: post("/echo", "a") + post("/echo", hidden) + post("/echo", "") + post("/echo", "bc"), want: "200 200 200 200 200"},
+		{name: "one head with unread bodies", text: post("/", "a") + post("/", hidden), want: "200 200 200"},
+		{name: "one head and then a short body", text: post("/echo", "a") + request("POST /echo", "Content-Length: 999"), want: "200 400", standard: "200 400"},
+		{name: "one head with padded lengths", text: request("POST /echo", "Content-Length: 0000000000") + request("POST /echo", "Content-Length: 0000000010") + "0123456789", want: "200 200 200"},
+		{name: "one head with two lengths", text: post("/echo", "abc", "Content-Length: 3") + post("/echo", hidden, "Content-Length: 3"), want: "200 400"},
+		{name: "one head and then more headers", text: post("/echo", "abc") + post("/echo", "abc", "Connection: close"), want: "200 200"},
 		{name: "line end after a body", text: post("/echo", "abc") + "\r\n", want: "200 200"},
 		{name: "endless line ends", text: post("/echo", "abc") + "\r\n\r\n\r\n", want: "200 400"},
 		{name: "bare line feeds", text: "GET /echo HTTP/1.1\nHost: h\n\n", want: "200 200"},

@@ -15,6 +15,21 @@ const maxSkipped = 256 << 10
 
 // exchange answers one request, and reports whether the connection may take another.
 func (c *conn) exchange() bool {
+	r := c.last.match(c.in)
+	if r == nil {
+		if r = c.readHead(); r == nil {
+			return false
+		}
+	}
+	w := &c.out
+	w.reset(r)
+	r.RemoteAddr, r.TLS, r.Body = c.remote, c.secure, &w.body
+	c.cfg.Handler.ServeHTTP(w, r)
+	return w.finish()
+}
+
+// readHead parses the next request, or refuses it and returns nil.
+func (c *conn) readHead() *http.Request {
 	arrived, _ := c.in.Peek(c.in.Buffered()) // valid until c.in is next filled
 	room := max(c.cfg.MaxHeaderBytes-len(arrived), 0)
 	c.headerRoom = room
@@ -32,14 +47,15 @@ func (c *conn) exchange() bool {
 	if status, problem := vet(r); status != 0 {
 		return c.refuse(status, problem)
 	}
-	if !r.Close && (r.ProtoMinor == 0 || r.ContentLength < 0) {
-		r.Close = refilled || framedTwoWays(r, arrived[:len(arrived)-c.in.Buffered()])
+	var head []byte
+	if !refilled {
+		head = arrived[:len(arrived)-c.in.Buffered()]
 	}
-	w := &c.out
-	w.reset(r)
-	r.RemoteAddr, r.TLS, r.Body = c.remote, c.secure, &w.body
-	c.cfg.Handler.ServeHTTP(w, r)
-	return w.finish()
+	if !r.Close && (r.ProtoMinor == 0 || r.ContentLength < 0) {
+		r.Close = refilled || framedTwoWays(r, head)
+	}
+	c.last.note(r, head)
+	return r
 }
 
 // vet makes the checks that http.ReadRequest leaves to a server. A proxy might
@@ -78,11 +94,12 @@ func framedTwoWays(r *http.Request, head []byte) bool {
 	return false
 }
 
-// refuse answers a request that the handler will not see. It returns false.
-func (c *conn) refuse(status int, problem string) bool {
+// refuse answers a request that the handler will not see. It returns nil.
+func (c *conn) refuse(status int, problem string) *http.Request {
 	c.out.reset(&http.Request{ProtoMajor: 1, ProtoMinor: 1, Close: true, Body: http.NoBody})
 	http.Error(&c.out, problem, status)
-	return c.out.finish()
+	c.out.finish()
+	return nil
 }
 
 // body is a request's body. It tells a client that is waiting to be asked to send it.

@@ -4,7 +4,8 @@
 // For each request that server starts a goroutine to watch for a hang-up, and
 // moves five deadlines: together more than a check costs. Here a handler that
 // is going to wait asks for the watch, with UntilHangUp, and deadlines move
-// about once a second. A request's own context never ends.
+// about once a second. A request's own context never ends, and a handler must
+// not change or keep a request, which may be used again.
 package http1
 
 import (

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rlnode/rlnode/internal/roster"
 	"github.com/rlnode/rlnode/transport"
 )
 
@@ -81,10 +82,19 @@ func (d *dialer) run(ctx context.Context) {
 	ticker := time.NewTicker(redialLeast)
 	defer ticker.Stop()
 	var lookedUp time.Time
+	var seen *roster.View
 	for {
 		if age := time.Since(lookedUp); age >= lookUpEvery || age >= redialMost && !d.fleet.connected() {
 			d.lookUp(ctx)
 			lookedUp = time.Now()
+		}
+		// A new roster may mean that a node is back. In a quick rolling restart
+		// the client must reach it before the others have gone.
+		if v := d.fleet.roster(); v != seen {
+			seen = v
+			for _, t := range targets {
+				t.pause, t.after = 0, time.Now()
+			}
 		}
 		for _, addr := range d.due(targets) {
 			streams.Go(func() {

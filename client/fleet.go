@@ -200,6 +200,12 @@ func (f *fleet) severed(body []byte, now ledger.Instant) error {
 	return nil
 }
 
+func (f *fleet) roster() *roster.View {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.view
+}
+
 func (f *fleet) streamTo(id roster.ID) *stream {
 	if i := slices.IndexFunc(f.streams, func(s *stream) bool { return s.Peer.ID == id }); i >= 0 {
 		return f.streams[i]

@@ -18,6 +18,9 @@ const startTimeout = time.Minute
 // startNode starts a node with default settings, and its faces if m has any.
 func startNode(m Member) (n *node.Node, s *server.Server, err error) {
 	cfg := node.Config{Name: m.Name, Listen: m.Listen, Advertise: m.Addr, Join: m.Peers, ClientAddr: m.ClientAddr, Limits: limitsFile(m.Durable)}
+	if most := int64(m.Keys) * 100; most > 512<<20 { // more keys than the default cap has room for
+		cfg.MaxMemory = most
+	}
 	if m.Secret != "" {
 		cfg.Secrets = []string{m.Secret}
 	}

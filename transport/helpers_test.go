@@ -37,6 +37,7 @@ type endpoint struct {
 	t      testing.TB
 	links  chan *link
 	refuse error
+	onOpen func() // set before any stream opens
 
 	mu   sync.Mutex
 	open map[uint64]bool
@@ -49,6 +50,9 @@ func newEndpoint(t testing.TB) *endpoint {
 func (e *endpoint) Open(remote Hello, s Sender) (Link, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if e.onOpen != nil {
+		e.onOpen()
+	}
 	if e.refuse != nil {
 		return nil, e.refuse
 	}

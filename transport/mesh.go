@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -59,6 +60,7 @@ type session struct {
 	conn   net.Conn // beneath TLS: closing it never blocks, and ends the stream
 	stream *grpcwire.Stream
 	pump   *pump
+	opened atomic.Bool   // the endpoint has its link
 	done   chan struct{} // closed after the link
 }
 
@@ -119,10 +121,11 @@ func (m *Mesh) peer(id uint64) *peer {
 
 // Reset drops the stream with a peer and its connection, even if a send is
 // blocked on it. It does not wait for the link's Close. A wanted peer is redialled.
+// A stream that is still being opened is spared: the endpoint means the one before.
 func (m *Mesh) Reset(id uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if p := m.peers[id]; p != nil && p.session != nil {
+	if p := m.peers[id]; p != nil && p.session != nil && p.session.opened.Load() {
 		p.session.abort()
 	}
 }
@@ -208,6 +211,7 @@ func (m *Mesh) open(s *session) (Link, error) {
 	if err != nil {
 		m.release(s)
 	}
+	s.opened.Store(true)
 	return link, err
 }
 

@@ -89,6 +89,17 @@ func TestResetFreesAStalledStream(t *testing.T) {
 	})
 }
 
+// Both ends give up on a silent stream at about the same time, so one's Reset may meet the other's redial.
+func TestResetSparesAStreamThatIsBeingOpened(t *testing.T) {
+	bothWays(t, func(t *testing.T, ours, theirs uint64) {
+		a, b := start(t, ours, options{}), start(t, theirs, options{})
+		a.endpoint.mu.Lock()
+		a.onOpen = func() { a.Reset(b.ID) }
+		a.endpoint.mu.Unlock()
+		talk(connect(t, a, b))
+	})
+}
+
 func TestAnEndpointsErrorsAreLoggedAndRetried(t *testing.T) {
 	a, b := start(t, 1, options{}), start(t, 2, options{})
 	a.refuseWith(errors.New("not today"))

@@ -40,7 +40,7 @@ func (m handler) Control(from link.Origin, kind link.Control, body []byte, now l
 		return nil
 	}
 	m.mu.Lock()
-	err := m.members.Receive(from.ID, kind, body, now)
+	err := m.members.Receive(from.ID, from.Via, kind, body, now)
 	m.mu.Unlock()
 	m.replay(now)
 	return err

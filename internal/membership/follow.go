@@ -13,14 +13,15 @@ import (
 // askEvery spaces out requests for a roster; most arrive unasked.
 const askEvery = 40 * time.Millisecond
 
-// Receive acts on a control message from a node.
-func (m *Membership) Receive(from roster.ID, kind link.Control, body []byte, now ledger.Instant) error {
+// Receive acts on a control message from a node, which came on the stream via.
+func (m *Membership) Receive(from roster.ID, via *link.Conn, kind link.Control, body []byte, now ledger.Instant) error {
 	if from == m.Self.ID {
 		return nil
 	}
 	in, p := wire.NewReader(body), m.peer(from)
 	switch kind {
 	case link.Status:
+		p.newStream = p.newStream && via != p.Direct()
 		m.receiveStatus(p, &in, now)
 	case link.WantRoster:
 		m.sendRoster(p)

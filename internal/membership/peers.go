@@ -51,6 +51,7 @@ type peer struct {
 	statusSeq  uint64
 	statusAt   time.Duration
 	untold     bool
+	newStream  bool // no status has come on its own stream since that opened
 
 	refused   bool // its port refuses connections, or an operator said that it is gone
 	wasListed bool // by the join name
@@ -99,12 +100,17 @@ func (m *Membership) fresh(p *peer) bool {
 func (m *Membership) Opened(c *link.Conn, now ledger.Instant) {
 	p := m.peer(c.Peer.ID)
 	p.heard, p.closed, p.refused, p.untold = m.awake, false, false, true
-	// What it said of the old stream does not apply to this one.
-	p.status.Cuts = slices.DeleteFunc(p.status.Cuts, func(c cut) bool { return c.ID == m.Self.ID })
-	p.statusBody = p.statusBody[:0]
-	p.opened, p.deaf, p.good = true, false, true
+	m.forgetOldStream(p)
+	p.opened, p.newStream, p.deaf, p.good = true, true, false, true
 	m.setRoute(p, c, now)
 	m.Alarm(now)
+}
+
+// forgetOldStream drops what p has said of its last stream with this node,
+// which does not apply to the new one.
+func (m *Membership) forgetOldStream(p *peer) {
+	p.status.Cuts = slices.DeleteFunc(p.status.Cuts, func(c cut) bool { return c.ID == m.Self.ID })
+	p.statusBody = p.statusBody[:0]
 }
 
 // Closed notes the end of a stream, which was the route to the nodes in cut.

@@ -244,6 +244,9 @@ func (m *Membership) receiveStatus(p *peer, in *wire.Reader, now ledger.Instant)
 	}
 	before := p.status
 	p.status, p.statusBody = s, append(p.statusBody[:0], body...)
+	if p.newStream { // it came through a relay, so it may be older than the stream
+		m.forgetOldStream(p)
+	}
 	if p.entry != nil {
 		m.noteCuts(p, &before, now)
 	}

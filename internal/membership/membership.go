@@ -93,6 +93,7 @@ type Membership struct {
 	sighted Sighting
 
 	healthy     bool
+	routesLost  uint64
 	lastHealthy time.Duration // when it last reached a quorum
 	lastAlone   time.Duration // when it last did not
 	leaving     bool

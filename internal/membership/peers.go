@@ -38,13 +38,14 @@ type peer struct {
 
 	known  time.Duration // since when
 	heard  time.Duration // on its own stream
-	opened bool          // it has had a stream
 	closed bool          // its stream closed, and not for silence
 	reset  time.Duration
 	deaf   bool // nothing is heard on its own stream
 	good   bool // its own stream works both ways
 	route  *link.Conn
 	lastOK time.Duration // when it last had a route
+	loss   uint64        // routesLost, just after its route was last lost
+	lossAt time.Duration
 
 	status     status
 	statusBody []byte
@@ -101,7 +102,7 @@ func (m *Membership) Opened(c *link.Conn, now ledger.Instant) {
 	p := m.peer(c.Peer.ID)
 	p.heard, p.closed, p.refused, p.untold = m.awake, false, false, true
 	m.forgetOldStream(p)
-	p.opened, p.newStream, p.deaf, p.good = true, true, false, true
+	p.newStream, p.deaf, p.good = true, false, true
 	m.setRoute(p, c, now)
 	m.Alarm(now)
 }
@@ -226,6 +227,10 @@ func (m *Membership) setRoute(p *peer, route *link.Conn, now ledger.Instant) {
 	}
 	// Leaving a relay that works, for the peer's own stream, loses nothing.
 	lost := p.route != nil && (route == nil || route.Peer != p.Peer || p.route.Peer == p.Peer)
+	if lost {
+		m.routesLost++
+		p.loss, p.lossAt = m.routesLost, m.awake
+	}
 	p.route, p.untold = route, true
 	p.SetRoute(route)
 	m.Host.Rerouted(p.ID, lost, now)

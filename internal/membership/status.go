@@ -27,6 +27,10 @@ type status struct {
 	// SeedsAnswered and Awaiting say whether a node may found a cluster.
 	SeedsAnswered, Awaiting bool
 	Cuts                    []cut // by ID
+	// Lost counts the routes that the node has ever lost, and Losses lists the
+	// recent ones. A stream may be back before any status has shown it cut.
+	Lost   uint64
+	Losses []loss
 
 	Cluster, Number uint64
 	Size            int
@@ -44,11 +48,20 @@ type status struct {
 
 // cut is a peer that a node cannot use its own stream to.
 type cut struct {
-	ID    roster.ID
-	Deaf  bool // the node hears nothing from it
-	Broke bool // it has had a stream, which may have lost something
-	Gone  bool // the node has evidence that it is dead
+	ID   roster.ID
+	Deaf bool // the node hears nothing from it
+	Gone bool // the node has evidence that it is dead
 }
+
+// loss is the last time that a node's route to a peer may have dropped something.
+type loss struct {
+	ID     roster.ID
+	Number uint64 // status.Lost, just after it
+}
+
+// lossShownFor outlasts any ask that the loss may have hit, but for a waiter's,
+// which is repeated anyway.
+const lossShownFor = 5 * time.Second
 
 func (s *status) cut(id roster.ID) (cut, bool) {
 	i, found := slices.BinarySearchFunc(s.Cuts, id, func(c cut, id roster.ID) int { return cmp.Compare(c.ID, id) })
@@ -64,10 +77,14 @@ func (s *status) append(b []byte) (_ []byte, urgent int) {
 	b = wire.Flags(wire.Uint(b, s.Stint), s.Member, s.Healthy, s.Leaving, s.SeedsAnswered, s.Awaiting)
 	b = wire.Uint(b, uint64(len(s.Cuts)))
 	for _, c := range s.Cuts {
-		b = wire.Flags(wire.Fixed(b, c.ID), c.Deaf, c.Gone, c.Broke)
+		b = wire.Flags(wire.Fixed(b, c.ID), c.Deaf, c.Gone)
 	}
-	b = wire.Fixed(b, s.Cluster)
+	b = wire.Fixed(wire.Uint(b, s.Lost), s.Cluster)
 	urgent = len(b)
+	b = wire.Uint(b, uint64(len(s.Losses)))
+	for _, l := range s.Losses {
+		b = wire.Uint(wire.Fixed(b, l.ID), l.Number)
+	}
 	b = wire.Flags(wire.Uint(wire.Uint(b, s.Number), uint64(s.Size)), s.Ready, s.Salvaging)
 	b = wire.Fixed(wire.Fixed(b, s.Digests.File), s.Digests.Settings)
 	if !s.Member {
@@ -81,10 +98,14 @@ func readStatus(in *wire.Reader) status {
 	in.Flags(&s.Member, &s.Healthy, &s.Leaving, &s.SeedsAnswered, &s.Awaiting)
 	for n := in.Count(); n > 0 && in.Err() == nil; n-- {
 		c := cut{ID: in.Fixed()}
-		in.Flags(&c.Deaf, &c.Gone, &c.Broke)
+		in.Flags(&c.Deaf, &c.Gone)
 		s.Cuts = append(s.Cuts, c)
 	}
-	s.Cluster, s.Number, s.Size = in.Fixed(), in.Uint(), in.Below(roster.MaxMembers+1)
+	s.Lost, s.Cluster = in.Uint(), in.Fixed()
+	for n := in.Count(); n > 0 && in.Err() == nil; n-- {
+		s.Losses = append(s.Losses, loss{ID: in.Fixed(), Number: in.Uint()})
+	}
+	s.Number, s.Size = in.Uint(), in.Below(roster.MaxMembers+1)
 	in.Flags(&s.Ready, &s.Salvaging)
 	s.Digests = Digests{File: in.Fixed(), Settings: in.Fixed()}
 	if !s.Member {
@@ -115,11 +136,14 @@ const answerPatience = time.Second
 func (m *Membership) currentStatus() status {
 	s := status{
 		Stint: m.Self.Stint, Member: m.member, Healthy: m.member && m.healthy && m.phase != Stopped, Leaving: m.leaving,
-		Salvaging: m.Host.Salvaging(), Digests: m.Host.Digests(), Self: m.Self,
+		Salvaging: m.Host.Salvaging(), Digests: m.Host.Digests(), Self: m.Self, Lost: m.routesLost,
 	}
 	for _, p := range m.peers {
 		if !p.good {
-			s.Cuts = append(s.Cuts, cut{ID: p.ID, Deaf: p.deaf, Broke: p.opened, Gone: p.evidence()})
+			s.Cuts = append(s.Cuts, cut{ID: p.ID, Deaf: p.deaf, Gone: p.evidence()})
+		}
+		if p.loss != 0 && p.entry != nil && m.awake-p.lossAt < lossShownFor {
+			s.Losses = append(s.Losses, loss{ID: p.ID, Number: p.loss})
 		}
 	}
 	if m.view != nil {
@@ -206,23 +230,19 @@ func (m *Membership) tell() {
 	}
 }
 
-// noteCuts tells the host if the member p has lost a stream that this node's
-// asks may use. That stream may have been the relay for p's earlier cuts too.
-func (m *Membership) noteCuts(p *peer, before *status, now ledger.Instant) {
-	inUse := func(c cut) bool {
-		other := m.byID[c.ID]
-		return c.ID == m.Self.ID || other != nil && other.entry != nil && other.route != nil
-	}
-	isNew := func(c cut) bool {
-		old, _ := before.cut(c.ID)
-		return c.Broke && !old.Broke && inUse(c)
-	}
-	if !slices.ContainsFunc(p.status.Cuts, isNew) {
-		return
-	}
-	for _, c := range p.status.Cuts {
-		if inUse(c) {
-			m.Host.Severed(p.ID, c.ID, now)
+// noteLosses tells the host of the routes that the member p has lost since it
+// had lost known, if this node's asks may have used them.
+func (m *Membership) noteLosses(p *peer, known uint64, now ledger.Instant) {
+	for _, l := range p.status.Losses {
+		switch other := m.byID[l.ID]; {
+		case l.Number <= known:
+		case l.ID == m.Self.ID:
+			m.Host.Severed(p.ID, l.ID, now)
+		case other == nil || other.entry == nil || other.route == nil:
+		case other.route.Peer == p.Peer: // p relays for it
+			m.Host.Rerouted(l.ID, true, now)
+		default:
+			m.Host.Severed(p.ID, l.ID, now)
 		}
 	}
 }
@@ -242,13 +262,13 @@ func (m *Membership) receiveStatus(p *peer, in *wire.Reader, now ledger.Instant)
 		in.Fail()
 		return
 	}
-	before := p.status
+	known := p.status.Lost
 	p.status, p.statusBody = s, append(p.statusBody[:0], body...)
 	if p.newStream { // it came through a relay, so it may be older than the stream
 		m.forgetOldStream(p)
 	}
 	if p.entry != nil {
-		m.noteCuts(p, &before, now)
+		m.noteLosses(p, known, now)
 	}
 	m.Alarm(now)
 }

@@ -85,6 +85,25 @@ func TestACopyLostBetweenHoldersIsAskedForAgain(t *testing.T) {
 	})
 }
 
+func TestACopyLostWithAStreamThatIsReplacedAtOnceIsAskedForAgain(t *testing.T) {
+	story(t, 3, 8, func(w *world) {
+		k := w.newKey("budget", bucket.FixedWindow(10, time.Hour))
+		holders, others := w.chain(k)
+		heal := w.cut(holders[0].host, holders[1].host)
+		w.after(5*ms, func() {
+			w.shock("replace the stream between the holders before either can report it cut")
+			near, far := &end{process: holders[0]}, &end{process: holders[1]}
+			near.far, far.far = far, near
+			holders[0].do(func() { holders[0].open(near) })
+			holders[1].do(func() { holders[1].open(far) })
+			heal()
+		})
+		if c := w.check(others[0], k); c.verdict != admitted || c.end-c.start > slow || c.result.Remaining < 8 {
+			w.fail("%v, leaving %d", c, c.result.Remaining)
+		}
+	})
+}
+
 func TestACheckSentManyTimesIsChargedTwiceAtMost(t *testing.T) {
 	story(t, 4, 4, func(w *world) {
 		k := w.newKey("budget", bucket.FixedWindow(20, time.Hour))

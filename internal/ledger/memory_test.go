@@ -209,8 +209,7 @@ func TestHotPathsDoNotAllocate(t *testing.T) {
 			for range 100 {
 				round()
 			}
-			// Under the race detector sync.Pool drops a quarter of what it is given.
-			if n := testing.AllocsPerRun(400, round); n > 0 {
+			if n := testing.AllocsPerRun(400, round); n > poolAllocs {
 				t.Errorf("%s: %v allocations a round", a.name, n)
 			}
 		}

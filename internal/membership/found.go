@@ -11,7 +11,7 @@ import (
 const (
 	// foundAfter lets nodes that start together meet before one founds.
 	foundAfter = 200 * time.Millisecond
-	// meetPatience is how long a peer that gossip lists may stay unheard
+	// meetPatience is how long a peer that gossip does not list may stay unheard
 	// before founding goes ahead without it.
 	meetPatience = 3 * time.Second
 	// savedPatience is how long a node waits for its saved roster: the missing
@@ -96,8 +96,10 @@ func (m *Membership) mayFound() bool {
 		s := &p.status
 		switch {
 		case !m.fresh(p):
-			// A member that has fallen silent may have the only copy of some keys.
-			if !p.refused && !p.gone && !s.Leaving && (s.Member || p.route != nil || m.awake-p.lastOK < meetPatience) {
+			// A member that has fallen silent may have the only copy of some keys,
+			// and a node that only gossip can reach may be a member.
+			_, sighted := m.sighted.Peers[p.ID]
+			if !p.refused && !p.gone && !s.Leaving && (s.Member || p.route != nil || sighted || m.awake-p.lastOK < meetPatience) {
 				return false
 			}
 		case s.Member:
@@ -142,6 +144,9 @@ func (m *Membership) Obstacle() string {
 		return "most seeds do not answer; check the join addresses, the cluster name and the secret"
 	case m.awaiting():
 		return "waiting for the members of the saved roster"
+	}
+	if slices.ContainsFunc(m.peers, func(p *peer) bool { return p.route == nil && !p.refused }) {
+		return "there is no stream to a node that gossip has found; check TCP on the cluster port"
 	}
 	return "waiting for a cluster to form"
 }

@@ -104,6 +104,20 @@ func TestACopyLostWithAStreamThatIsReplacedAtOnceIsAskedForAgain(t *testing.T) {
 	})
 }
 
+func TestANewNodeThatOnlyGossipReachesFoundsNoCluster(t *testing.T) {
+	story(t, 3, 4, func(w *world) {
+		w.start(w.addHost())
+		all := w.running()
+		late := all[len(all)-1]
+		heal := w.lag(late, 3*sec) // too slow for a handshake
+		if w.run(8 * sec); late.View() != nil {
+			w.fail("%v has %s", late, spell(late.View()))
+		}
+		heal()
+		w.await("the join", 10*sec, w.whole)
+	})
+}
+
 func TestACheckSentManyTimesIsChargedTwiceAtMost(t *testing.T) {
 	story(t, 4, 4, func(w *world) {
 		k := w.newKey("budget", bucket.FixedWindow(20, time.Hour))

@@ -16,7 +16,7 @@ const (
 	maxQueued = 16 << 20
 	// A client's two queues together fit the largest frame that a node takes from it.
 	maxClientQueued = 3 << 20
-	// An owner stops deciding well before that, so that no yes is lost.
+	// An owner stops deciding well before maxQueued, so that no yes is lost.
 	congestedAt = maxQueued / 2
 	// A queue this long is worth a frame, whatever else is on its way.
 	wakeAt = 64 << 10

@@ -36,6 +36,23 @@ func (c *call) horizon(spec *Spec) clock.Instant {
 	return 0
 }
 
+// mayOwe reports whether an op of this kind spends whether or not its cost fits.
+func (k Kind) mayOwe() bool { return k == Charge || k == Reconcile || k == Import }
+
+// describeDebt sets Valid to the time until the bucket is full, if a doubt that arose now would
+// end sooner. Only the owner can tell, since calendar windows differ in length. Reset must not
+// include doubt yet: a horizon prolongs doubt, and would then push itself further off at every charge.
+func (c *call) describeDebt() {
+	left := c.res.Reset
+	if d := c.p.doubt; c.doubt.active() && c.spec.refills() { // What was charged in doubt comes on top of the phantom.
+		lost := c.refilledAt(c.spec, max(d.All, d.Short)).Sub(c.now)
+		left = max(left, plus(max(lost, 0), c.spec.refillTime(c.spec.ticks(c.held()))))
+	}
+	if after(c.now, left) > c.refilledAt(c.spec, c.now) {
+		c.res.Valid = left
+	}
+}
+
 // Horizon returns how far off the horizon of op's key must be, now that op has had
 // the result res, or 0 if doubt allows for that already. delay is the time until op's slot, if it booked one.
 func (op *Op) Horizon(res *Result, delay time.Duration) (span time.Duration) {
@@ -49,9 +66,9 @@ func (op *Op) Horizon(res *Result, delay time.Duration) (span time.Duration) {
 	case op.Kind == Pause:
 		span = op.For
 	case delay > 0:
-		span = delay + min(spec.nominalRefill(), bucket.MaxPause)
-	case (op.Kind == Charge || op.Kind == Reconcile || op.Kind == Import) && res.Reset > spec.nominalRefill():
-		span = res.Reset
+		span = delay + min(spec.LongestRefill(), bucket.MaxPause)
+	case op.Kind.mayOwe():
+		span = res.Valid
 	}
 	return min(span, bucket.MaxPause)
 }

@@ -194,16 +194,12 @@ func (s *Spec) Throttling() bool { return s.whole != 0 }
 
 // LongestRefill returns the most time that a bucket under s takes to refill from empty.
 func (s *Spec) LongestRefill() time.Duration {
-	if !s.refills() && s.Rule.Align >= bucket.AlignDay { // a long month, or a day on which the clocks go back
-		return s.Rule.Period + s.Rule.Period/16
-	}
-	return s.nominalRefill()
-}
-
-// nominalRefill is LongestRefill with a calendar's windows taken at their usual length.
-func (s *Spec) nominalRefill() time.Duration {
-	if s.refills() {
+	switch {
+	case s.refills():
 		return s.refillTime(s.ticks(s.capacity))
+	case s.Rule.Align >= bucket.AlignDay: // a long month, or a day on which the clocks go back
+		usual := bucket.CalendarWindow(1, s.Rule.Align, nil).Period
+		return usual + usual/16
 	}
 	return s.Rule.Period
 }

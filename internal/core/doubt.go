@@ -59,10 +59,8 @@ func DoubtOf(v *roster.View) (doubt Doubt) {
 			}
 		}
 	}
-	for _, e := range v.Missing {
-		if v.Awaits(&e) {
-			doubt.Holders = append(doubt.Holders, e.Name)
-		}
+	for e := range v.Awaited {
+		doubt.Holders = append(doubt.Holders, e.Name)
 	}
 	slices.Sort(doubt.Holders)
 	doubt.Holders = slices.Compact(doubt.Holders)

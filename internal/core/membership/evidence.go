@@ -175,7 +175,7 @@ func (m *Membership) awaited(yield func(roster.ID, string) bool) {
 		}
 	}
 	if m.view != nil {
-		for _, e := range m.view.Missing {
+		for _, e := range slices.Concat(m.view.Missing, m.view.Witnesses) {
 			if !yield(e.ID, e.Name) {
 				return
 			}

@@ -145,16 +145,17 @@ func (m *Membership) withDoubts(next *roster.Roster) *roster.Roster {
 	if !next.Settled() || !m.view.Settled() {
 		next.EndAllowances(m.view.Roster, m.reported)
 	}
-	if next.Settled() {
-		return next // whoever it lacks has handed over, or held nothing
-	}
 	_, quorum := m.mayDecide(m.present)
-	next.RecordDoubts(m.view, func(e *roster.Member) roster.Missing {
+	describe := func(e *roster.Member) roster.Missing {
 		missing := m.describe(e)
 		// With no quorum, whoever is not present has just been found gone for good.
 		missing.Gone = !quorum && !m.present(m.seatOf(e))
 		return missing
-	})
+	}
+	if !next.Settled() { // Otherwise whoever it lacks has handed over, or was no complete holder.
+		next.RecordDoubts(m.view, describe)
+	}
+	next.RecordWitnesses(m.view, describe)
 	return next
 }
 
@@ -308,9 +309,9 @@ func (m *Membership) noteListed(next *roster.Roster) (changed bool) {
 
 func (m *Membership) resolveDoubts(next *roster.Roster, now clock.Instant) bool {
 	gone := func(e *roster.Missing) bool {
-		waited := true
+		waited := false
 		for _, d := range m.view.Doubts {
-			if slices.Contains(d.Holders, e.Identity) || slices.Contains(d.Witnesses, e.Identity) {
+			if slices.Contains(d.Holders, e.Identity) || d.Exposed {
 				waited = now.Sub(m.doubtSince[d.Number]) >= droppedAfter
 			}
 		}

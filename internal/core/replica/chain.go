@@ -35,7 +35,7 @@ func (w *write) previous() version { return version{w.follows, w.at.seq - 1} }
 func (r *Replica) start(p *partition, w *write, state func([]byte) []byte) {
 	w.partition, w.owner = int(p.index), r.self
 	if r.beginSync(w); p.alone {
-		r.finish(w)
+		r.finishChain(w)
 		return
 	}
 	w.follows, p.last = p.last.term, version{term: p.view.Number, seq: p.last.seq + 1}
@@ -137,7 +137,7 @@ func (p *partition) has(at version) bool { return p.last.term >= p.since && !p.l
 // false, having done neither, if w has to wait for a snapshot.
 func (r *Replica) store(p *partition, w *write, state []byte, now clock.Instant) bool {
 	switch {
-	case !p.current(w):
+	case !p.current(w), !p.held && w.durable && p.exposed: // Its owner may count on this disk alone.
 		w.outcome = protocol.Outcome{Fault: protocol.Again}
 		return true
 	case !p.held:
@@ -149,7 +149,7 @@ func (r *Replica) store(p *partition, w *write, state []byte, now clock.Instant)
 			in.passed = w.at
 		}
 		if !p.last.before(w.at) {
-			return true
+			return !w.durable || !p.exposed // Its disk may be the only one, though.
 		}
 	case p.has(w.at):
 		return true
@@ -174,7 +174,7 @@ func (r *Replica) passOn(w *write, onward, state []byte) {
 		return
 	}
 	if r.beginSync(w); len(onward) == 0 {
-		r.finish(w)
+		r.finishChain(w)
 		return
 	}
 	w.send(r.Links.Find(binary.LittleEndian.Uint64(onward)), onward[8:], func(b []byte) []byte { return append(b, state...) })

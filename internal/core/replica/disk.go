@@ -115,7 +115,7 @@ func (r *Replica) Snapshot(partition int, now clock.Instant) {
 	if p.held {
 		state = r.copyOf(p).snapshot(now)
 	}
-	r.Journal.Replace(partition, state)
+	r.Journal.Replace(partition, p.withSpares(state, now))
 }
 
 // planDisks sets which disks the write of op must wait for, or says why there
@@ -152,6 +152,15 @@ func (r *Replica) beginSync(w *write) {
 	if w.durable && r.Journal != nil && (w.everyDisk || r.disk.writable.Load()) {
 		w.syncs = codec.Fixed(codec.Fixed(slices.Clip(w.syncs), r.self), r.Journal.Sync())
 	}
+}
+
+// finishChain is finish at the last holder. If no disk has taken a durable write, a roster that
+// its owner lacked has left out those that it counted on.
+func (r *Replica) finishChain(w *write) {
+	if w.durable && len(w.syncs) == 0 {
+		w.outcome = protocol.Outcome{Fault: protocol.Again}
+	}
+	r.finish(w)
 }
 
 // finish responds to a write that every holder has, once it is on their disks.

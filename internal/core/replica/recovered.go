@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"bytes"
 	"slices"
 	"time"
 
@@ -18,10 +19,11 @@ const (
 	restoreTimeout = time.Second
 )
 
-// recovered is state that is part of no chain: read from disk, or kept after an
-// eviction or from another cluster. What becomes of it depends on the roster:
+// recovered is state that is part of no chain: read from disk, set aside as a spare, or kept
+// after an eviction or from another cluster. What becomes of it depends on the roster:
 //
 //	its partition is not in doubt     dropped: the cluster's copy is newer
+//	but its holders' disks all fail   kept: it may have yeses that those lack
 //	its tenure is a doubt's Source    restored: it is the newest complete copy
 //	a doubt awaits other holders      kept, in case they never come
 //	a doubt has been written off      restored: it is better than nothing
@@ -83,14 +85,19 @@ func (r *Replica) Recover(label []byte, partition int, chunks []Chunk) error {
 	s.registry.SetWall(end, last)
 	scratch := newScratch(s.registry, partition)
 	defer scratch.buckets.Clear()
+	in := codec.NewReader(label)
+	tenure := roster.ReadIdentity(&in)
 	for _, c := range chunks {
+		for state, age, rest, ok := cutSpare(c.Records); ok; state, age, rest, ok = cutSpare(rest) {
+			s.add(piece{tenure: tenure, spare: true, partition: partition, state: bytes.Clone(state), wall: time.Unix(0, c.Wall).Add(-age)})
+			c.Records = rest
+		}
 		if err := scratch.load(c.Records, end.Add(-ageOf(time.Unix(0, c.Wall), last)), false); err != nil {
 			return err
 		}
 	}
 	scratch.buckets.Sweep(end, scratch.buckets.Len())
-	in := codec.NewReader(label)
-	s.add(piece{tenure: roster.ReadIdentity(&in), partition: partition, state: scratch.snapshot(end), wall: last})
+	s.add(piece{tenure: tenure, partition: partition, state: scratch.snapshot(end), wall: last})
 	return nil
 }
 
@@ -117,12 +124,15 @@ func (r *Replica) Abandon(next roster.Identity, now clock.Instant) {
 		p.buckets.Follow(true)
 		r.dropWaiters(p, func(waitq.Ticket) bool { return true })
 		r.setTerms(p, nil)
+		r.listSpares(p)
+		var state []byte
 		if p.held {
-			c := piece{tenure: r.view.Find(r.self).Identity(), partition: i, state: r.copyOf(p).snapshot(now), at: now}
-			// The journal may have dropped writes that it meant to make up for with a snapshot.
-			if r.recovered.add(c); r.Journal != nil {
-				r.Journal.Replace(i, c.state)
-			}
+			state = r.copyOf(p).snapshot(now)
+			r.recovered.add(piece{tenure: r.tenure, partition: i, state: state, at: now})
+		}
+		// The journal may have dropped writes that it meant to make up for with a snapshot.
+		if r.Journal != nil && (p.held || p.spares != nil) {
+			r.Journal.Replace(i, p.withSpares(state, now))
 		}
 		p.mu.Unlock()
 	}
@@ -132,6 +142,7 @@ func (r *Replica) Abandon(next roster.Identity, now clock.Instant) {
 	for i := range r.parts {
 		p := &r.parts[i]
 		p.mu.Lock()
+		p.spares = nil
 		r.drop(p)
 		p.mu.Unlock()
 	}
@@ -152,18 +163,6 @@ func (r *Replica) orphanedBy(v *roster.View) []bool {
 		}
 	}
 	return orphaned
-}
-
-// setAside takes what a new holder had fetched out of a partition that has lost
-// its old holders. It may be all that is left of them. But if one returns, only
-// that one's history must count: this copy may have writes that theirs lacks.
-func (r *Replica) setAside(p *partition, now clock.Instant) {
-	r.recovered.add(piece{tenure: r.view.Find(r.self).Identity(), spare: true, partition: int(p.index), state: r.copyOf(p).snapshot(now), at: now})
-	if !p.complete {
-		r.incomplete.Add(-1)
-	}
-	r.drop(p)
-	r.outcomes.drop(only(p.index))
 }
 
 // sort decides, under a new roster, what to send, keep and drop.
@@ -191,7 +190,7 @@ func (s *recovered) sort(to Placement) {
 		switch c.foreign, c.due = to.Foreign(c.tenure), 0; {
 		case c.foreign || c.source || slices.ContainsFunc(doubts[c.partition], func(d call) bool { return d.anyone }):
 			s.sending = append(s.sending, c)
-		case doubts[c.partition] != nil:
+		case doubts[c.partition] != nil || to.Exposed(c.partition):
 			s.kept = append(s.kept, c)
 		}
 	}
@@ -275,7 +274,11 @@ func (r *Replica) ReceiveRestore(from roster.ID, in *codec.Reader, now clock.Ins
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// Once the doubt has ended, a late duplicate could undo a reset.
-	if !p.owned || !foreign && !p.awaited || r.planDurable(p, &w) == protocol.Again {
+	if !p.owned || !foreign && !p.awaited {
+		return nil
+	}
+	// Its sender may forget it if the roster counts on this disk.
+	if fault := r.planDurable(p, &w); fault == protocol.Again || fault == protocol.Unavailable && r.disk.writable.Load() {
 		return nil
 	}
 	if err := r.copyOf(p).load(state, now, true); err != nil {
@@ -286,13 +289,18 @@ func (r *Replica) ReceiveRestore(from roster.ID, in *codec.Reader, now clock.Ins
 	return nil
 }
 
-// ReceiveRestored forgets a piece that every holder now has.
+// ReceiveRestored stops sending a piece that every holder now has. Their disks may all be
+// failing, so it is kept as a spare until a roster shows that one is not.
 func (r *Replica) ReceiveRestored(id uint64, now clock.Instant) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s := &r.recovered
 	window := s.sending[:min(len(s.sending), restoreWindow)]
 	if i := slices.IndexFunc(window, func(c piece) bool { return c.id == id }); i >= 0 {
+		if c := s.sending[i]; r.Journal != nil && (!c.foreign || r.view != nil && r.view.Exposed(c.partition)) {
+			c.tenure, c.spare = r.tenure, true
+			s.kept = append(s.kept, c)
+		}
 		s.sending[i] = s.sending[0]
 		s.sending[0] = piece{}
 		if s.sending = s.sending[1:]; len(s.sending) == 0 {

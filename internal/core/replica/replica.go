@@ -55,6 +55,7 @@ type Replica struct {
 	mu        sync.Mutex
 	view      *view
 	member    bool
+	tenure    roster.Identity // as of the last roster that listed the node
 	transfers transfers
 	recovered recovered
 	sweeper   sweeper
@@ -95,6 +96,7 @@ type partition struct {
 	// and so every yes that was given out.
 	complete bool
 	awaited  bool // it is in doubt, and state that is missing may yet come back
+	exposed  bool // see roster.View.Exposed
 	listed   bool // in Replica.waiting
 	index    uint16
 	second   uint16 // chain[1], which saves a cache miss
@@ -111,6 +113,7 @@ type partition struct {
 
 	tight   tightKeys
 	waiters int // as counted in Replica.waiting
+	spares  []spare
 }
 
 func (p *partition) successor() *protocol.Peer { return p.view.peers[p.second] }
@@ -166,6 +169,9 @@ func (r *Replica) Install(to Placement, now clock.Instant) {
 		// What is written from now on belongs to no tenure, and is never restored.
 		r.Journal.Rotate(roster.Identity{ID: r.self, Incarnation: math.MaxUint64}.Append(nil))
 	}
+	if to.Member {
+		r.tenure = to.Find(r.self).Identity()
+	}
 	next := &view{View: to.View, peers: r.Links.Members(to.Roster), live: to.Live()}
 	// Across a gap anything may have happened to a partition, and changed back.
 	gap := r.view == nil || to.Number != r.view.Number+1
@@ -182,14 +188,20 @@ func (r *Replica) Install(to Placement, now clock.Instant) {
 			doubt = to.Doubts[i]
 		}
 		p.mu.Lock()
-		if p.held && orphaned[i] {
+		p.awaited, p.exposed = doubt.All != 0, to.Exposed(i)
+		handsOver := to.Member && r.Journal != nil && !to.Holds(i, r.self)
+		if p.held && (orphaned[i] || handsOver && p.exposed) {
 			r.setAside(p, now)
+		}
+		if r.listSpares(p); p.spares != nil && to.Member && !p.awaited && !p.exposed {
+			p.spares = nil
+			r.rewrite(p)
 		}
 		wasHeld := p.held
 		r.move(p, next, to.Member, gap)
 		p.buckets.SetDoubt(doubt)
 		r.setTerms(p, to.Terms)
-		p.awaited, dropped[i], solitary = doubt.All != 0, wasHeld && !p.held, solitary || p.alone
+		dropped[i], solitary = wasHeld && !p.held, solitary || p.alone
 		if p.needsSnapshot() {
 			r.transfers.want(p)
 		}
@@ -238,8 +250,8 @@ func (r *Replica) move(p *partition, v *view, member, gap bool) {
 	}
 }
 
-// drop empties a copy that the node no longer holds. Its new holders had theirs
-// on disk before the roster could settle, so it can leave this disk too.
+// drop empties a copy that the node no longer holds, and takes it off the disk. Unless it has
+// become a spare, a sound disk has the same: the roster could not settle before that.
 func (r *Replica) drop(p *partition) {
 	if p.held {
 		r.turnBack(p)

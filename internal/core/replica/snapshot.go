@@ -292,6 +292,9 @@ func (r *Replica) ReceiveSnapshotChunk(from roster.ID, in *codec.Reader, now clo
 // replace makes p the owner's snapshot, and then applies the writes that have waited.
 func (r *Replica) replace(p *partition, at version, state []byte, written, now clock.Instant) {
 	wasComplete, s := p.complete, p.incoming
+	if !p.complete && p.exposed && r.Journal != nil && at.before(s.passed) {
+		r.keepSpare(p, now) // A write has overtaken the snapshot, and may be on no other disk.
+	}
 	if !p.complete || !p.has(at) {
 		r.copyOf(p).clear()
 		r.loadUsable(r.copyOf(p), state, written, false)

@@ -7,7 +7,7 @@ import (
 )
 
 // Casualties is the members that have died and have not been replaced. It is in the
-// roster so that every node tells an operator the same, and for Doubt.Witnesses.
+// roster so that every node tells an operator the same.
 type Casualties struct {
 	// Dead is in order of death. Rosters share it, and never edit it.
 	Dead []Dead
@@ -21,7 +21,6 @@ type Dead struct {
 	Identity
 	Number           uint64 // of the roster that evicted it
 	Name, Addr, Zone string
-	Disk, Listed     bool // see Missing
 }
 
 // noteDead adds the members with the given IDs, which are about to fail, but for those that were leaving.
@@ -30,7 +29,7 @@ func (r *Roster) noteDead(ids []ID) {
 	c.Size = max(c.Size, r.Count(Active)+r.Count(Joining)+len(c.Dead))
 	for _, m := range r.Members {
 		if (m.State == Active || m.State == Joining) && slices.Contains(ids, m.ID) {
-			c.Dead = append(slices.Clip(c.Dead), Dead{m.Identity(), r.Number, m.Name, m.Addr, m.Zone, m.Disk, m.Listed})
+			c.Dead = append(slices.Clip(c.Dead), Dead{m.Identity(), r.Number, m.Name, m.Addr, m.Zone})
 		}
 	}
 	c.keep(c.Dead)
@@ -63,7 +62,6 @@ func (c *Casualties) append(b []byte) []byte {
 	b = codec.Uint(codec.Uint(b, uint64(c.Size)), uint64(len(c.Dead)))
 	for _, d := range c.Dead {
 		b = codec.Bytes(codec.Bytes(codec.Bytes(codec.Uint(d.Append(b), d.Number), d.Name), d.Addr), d.Zone)
-		b = codec.Flags(b, d.Disk, d.Listed)
 	}
 	return b
 }
@@ -71,9 +69,7 @@ func (c *Casualties) append(b []byte) []byte {
 func readCasualties(in *codec.Reader) Casualties {
 	c := Casualties{Size: in.Below(MaxMembers + 1)}
 	for range in.Below(c.Size + 1) {
-		d := Dead{Identity: ReadIdentity(in), Number: in.Uint(), Name: in.Text(), Addr: in.Text(), Zone: in.Text()}
-		in.Flags(&d.Disk, &d.Listed)
-		c.Dead = append(c.Dead, d)
+		c.Dead = append(c.Dead, Dead{Identity: ReadIdentity(in), Number: in.Uint(), Name: in.Text(), Addr: in.Text(), Zone: in.Text()})
 	}
 	return c
 }

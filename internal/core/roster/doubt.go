@@ -28,9 +28,8 @@ type Doubt struct {
 	LostAt uint64
 	// Holders each had a complete copy. Any one of them can end the doubt.
 	Holders []Identity
-	// Witnesses are the other absent members with a disk, if every holder's disk was
-	// failing. Durable yeses then went to other disks, so the doubt is not written off without them.
-	Witnesses []Identity
+	// Exposed says that every holder's disk was failing, so that it awaits Roster.Witnesses too.
+	Exposed bool
 	// Partitions is sorted. Empty means every partition; see Roster.Branch.
 	Partitions []uint16
 }
@@ -51,8 +50,8 @@ const (
 	stages
 )
 
-// Missing describes a holder or witness that some Awaited doubt waits for, with what the
-// leader knew of it when it was evicted.
+// Missing describes a holder that some Awaited doubt waits for, or a witness, with what the
+// leader knew of it when it went.
 type Missing struct {
 	Identity
 	Name, Addr string
@@ -131,9 +130,7 @@ func (r *Roster) RecordDoubts(before *View, describe func(*Member) Missing) {
 					r.Missing = append(r.Missing, describe(holder))
 				}
 			}
-			if r.onFailingDisks(d.Holders) {
-				d.Witnesses = r.witnesses(before, d.Holders, describe)
-			}
+			d.Exposed = r.onFailingDisks(d.Holders)
 			r.Doubts = append(r.Doubts, d)
 		}
 		r.Doubts[at].Partitions = append(r.Doubts[at].Partitions, uint16(p))
@@ -144,28 +141,6 @@ func (r *Roster) RecordDoubts(before *View, describe func(*Member) Missing) {
 func (r *Roster) onFailingDisks(holders []Identity) bool {
 	return slices.ContainsFunc(holders, func(h Identity) bool { return r.missing(h).Disk }) &&
 		!slices.ContainsFunc(holders, func(h Identity) bool { return r.missing(h).Sound })
-}
-
-// witnesses returns the members with a disk, other than holders, that r or an earlier roster
-// has evicted and that are still absent. It adds them to r.Missing.
-func (r *Roster) witnesses(before *View, holders []Identity, describe func(*Member) Missing) (found []Identity) {
-	add := func(m Missing) {
-		if !m.Disk || slices.Contains(holders, m.Identity) || slices.Contains(found, m.Identity) {
-			return
-		}
-		if found = append(found, m.Identity); r.missing(m.Identity) == nil {
-			r.Missing = append(r.Missing, m)
-		}
-	}
-	for i := range before.Members {
-		if m := &before.Members[i]; m.State != Failed && !r.lists(m.Identity()) {
-			add(describe(m))
-		}
-	}
-	for _, d := range r.Casualties.Dead {
-		add(Missing{Identity: d.Identity, Name: d.Name, Addr: d.Addr, Disk: d.Disk, Listed: d.Listed, Size: r.Casualties.Size})
-	}
-	return found
 }
 
 // Awaits reports whether m may still come back, and is not back now.
@@ -222,7 +197,7 @@ func (r *Roster) Resolving() bool {
 }
 
 // ResolveDoubts moves each doubt on by one stage if it can, and reports whether
-// anything changed. gone says whether a holder is known to be gone for good,
+// anything changed. gone says whether a holder or witness is known to be gone for good,
 // and expired whether every limit that a Lost doubt binds has refilled.
 //
 // Under the roster before r, which must be settled, every member must have
@@ -239,10 +214,13 @@ func (r *Roster) ResolveDoubts(gone func(*Missing) bool, expired func(*Doubt) bo
 			m.Gone, changed = true, true
 		}
 	}
+	witnesses := len(r.Witnesses)
+	r.Witnesses = slices.DeleteFunc(r.Witnesses, func(w Missing) bool { return gone(&w) })
+	changed = changed || len(r.Witnesses) < witnesses
 	awaited := map[Identity]bool{}
 	kept := r.Doubts[:0]
 	for _, d := range r.Doubts {
-		absent := slices.ContainsFunc(slices.Concat(d.Holders, d.Witnesses), func(h Identity) bool { return r.Awaits(r.missing(h)) })
+		absent := d.Exposed && len(r.Witnesses) > 0 || slices.ContainsFunc(d.Holders, func(h Identity) bool { return r.Awaits(r.missing(h)) })
 		switch {
 		case d.Stage == Lost && expired(&d), slices.ContainsFunc(d.Holders, func(h Identity) bool { return back[h] }):
 			changed = true
@@ -250,11 +228,11 @@ func (r *Roster) ResolveDoubts(gone func(*Missing) bool, expired func(*Doubt) bo
 		case d.Stage == WrittenOff && absent: // It may have died before it had handed in its copies.
 			d.Stage, changed = Awaited, true
 		case d.Stage == WrittenOff:
-			d.Stage, d.LostAt, d.Holders, d.Witnesses, changed = Lost, r.Number, nil, nil, true
+			d.Stage, d.LostAt, d.Holders, d.Exposed, changed = Lost, r.Number, nil, false, true
 		case d.Stage == Awaited && !absent:
 			d.Stage, changed = WrittenOff, true
 		}
-		for _, h := range slices.Concat(d.Holders, d.Witnesses) {
+		for _, h := range d.Holders {
 			awaited[h] = true
 		}
 		kept = append(kept, d)
@@ -264,20 +242,31 @@ func (r *Roster) ResolveDoubts(gone func(*Missing) bool, expired func(*Doubt) bo
 	return changed
 }
 
-func (r *Roster) appendDoubts(b []byte) []byte {
-	b = codec.Uint(b, uint64(len(r.Missing)))
-	for _, m := range r.Missing {
+func appendMissing(b []byte, list []Missing) []byte {
+	b = codec.Uint(b, uint64(len(list)))
+	for _, m := range list {
 		b = codec.Uint(codec.Bytes(codec.Bytes(m.Append(b), m.Name), m.Addr), uint64(m.Size))
 		b = codec.Flags(b, m.Disk, m.Sound, m.Listed, m.Closed, m.Gone, m.Seen)
 	}
-	b = codec.Uint(b, uint64(len(r.Doubts)))
+	return b
+}
+
+func readMissing(in *codec.Reader) (list []Missing) {
+	for n := in.Count(); n > 0 && in.Err() == nil; n-- {
+		m := Missing{Identity: ReadIdentity(in), Name: in.Text(), Addr: in.Text(), Size: in.Below(MaxMembers + 1)}
+		in.Flags(&m.Disk, &m.Sound, &m.Listed, &m.Closed, &m.Gone, &m.Seen)
+		list = append(list, m)
+	}
+	return list
+}
+
+func (r *Roster) appendDoubts(b []byte) []byte {
+	b = codec.Uint(appendMissing(appendMissing(b, r.Missing), r.Witnesses), uint64(len(r.Doubts)))
 	for _, d := range r.Doubts {
 		b = codec.Uint(codec.Uint(codec.Uint(codec.Uint(b, d.Number), uint64(d.Stage)), uint64(d.Peak)), d.LostAt)
-		for _, list := range [][]Identity{d.Holders, d.Witnesses} {
-			b = codec.Uint(b, uint64(len(list)))
-			for _, h := range list {
-				b = h.Append(b)
-			}
+		b = codec.Uint(codec.Flags(b, d.Exposed), uint64(len(d.Holders)))
+		for _, h := range d.Holders {
+			b = h.Append(b)
 		}
 		b = codec.Uint(b, uint64(len(d.Partitions)))
 		for _, p := range d.Partitions {
@@ -288,27 +277,18 @@ func (r *Roster) appendDoubts(b []byte) []byte {
 }
 
 func (r *Roster) readDoubts(in *codec.Reader) {
-	for n := in.Count(); n > 0 && in.Err() == nil; n-- {
-		m := Missing{Identity: ReadIdentity(in), Name: in.Text(), Addr: in.Text(), Size: in.Below(MaxMembers + 1)}
-		in.Flags(&m.Disk, &m.Sound, &m.Listed, &m.Closed, &m.Gone, &m.Seen)
-		r.Missing = append(r.Missing, m)
-	}
+	r.Missing, r.Witnesses = readMissing(in), readMissing(in)
 	for n := in.Count(); n > 0 && in.Err() == nil; n-- {
 		d := Doubt{Number: in.Uint(), Stage: Stage(in.Below(int(stages))), Peak: in.Below(2*MaxMembers + 1), LostAt: in.Uint()}
-		d.Holders, d.Witnesses = r.readMissing(in, MaxReplicas), r.readMissing(in, len(r.Missing))
+		in.Flags(&d.Exposed)
+		for range in.Below(MaxReplicas + 1) {
+			if d.Holders = append(d.Holders, ReadIdentity(in)); r.missing(d.Holders[len(d.Holders)-1]) == nil {
+				in.Fail()
+			}
+		}
 		for n := in.Count(); n > 0 && in.Err() == nil; n-- {
 			d.Partitions = append(d.Partitions, uint16(in.Below(math.MaxUint16)))
 		}
 		r.Doubts = append(r.Doubts, d)
 	}
-}
-
-// readMissing reads up to most identities, each of which r.Missing must describe.
-func (r *Roster) readMissing(in *codec.Reader, most int) (list []Identity) {
-	for range in.Below(most + 1) {
-		if list = append(list, ReadIdentity(in)); r.missing(list[len(list)-1]) == nil {
-			in.Fail()
-		}
-	}
-	return list
 }

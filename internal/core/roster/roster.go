@@ -41,6 +41,8 @@ type Roster struct {
 	// the holders that they wait for.
 	Doubts  []Doubt
 	Missing []Missing
+	// Witnesses are the absent members whose disks may have the only copy of a durable yes; see witness.go.
+	Witnesses []Missing
 
 	Allowances Allowances
 	Casualties Casualties
@@ -129,7 +131,7 @@ func (r *Roster) Next() *Roster {
 	next := *r
 	next.Number = r.Number + 1
 	next.Members, next.Doubts, next.Missing = slices.Clone(r.Members), slices.Clone(r.Doubts), slices.Clone(r.Missing)
-	next.Allowances.Lost = slices.Clone(r.Allowances.Lost)
+	next.Witnesses, next.Allowances.Lost = slices.Clone(r.Witnesses), slices.Clone(r.Allowances.Lost)
 	return &next
 }
 

@@ -125,11 +125,15 @@ func (v *View) HadCopy(p int, id ID) bool {
 // holders or, if there are none, the owner that has been deciding in their place.
 func (v *View) CompleteHolders(p int) (holders []uint16) {
 	for i, m := range v.Chain(p) {
-		if v.old[p]&(1<<i) != 0 || v.old[p] == 0 && i == 0 {
+		if v.complete(p, i) {
 			holders = append(holders, m)
 		}
 	}
 	return holders
+}
+
+func (v *View) complete(p, place int) bool {
+	return v.old[p]&(1<<place) != 0 || v.old[p] == 0 && place == 0
 }
 
 // Copies returns how many of partition p's holders had a copy when the roster

@@ -23,7 +23,7 @@ func (w *world) checkAdmissions() {
 			w.checkAdjusted(k)
 			continue
 		}
-		lapses := w.lapsesOf(k)
+		lapses := w.losses(k, w.lapsesOf(k))
 		for i, l := range lapses {
 			w.checkStretch(k, lapses[:i], l.at, 1)
 		}

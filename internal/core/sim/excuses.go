@@ -16,7 +16,7 @@ type cause uint8
 
 const (
 	// destroyed: every complete holder of the partition was dead with no intact
-	// disk, or was forgotten. Limits that take over a minute to refill restart.
+	// disk, or was forgotten. Limits that take over a minute to refill restart, but see keepsYeses.
 	destroyed cause = iota
 	// crashed: every holder was evicted, and one that crashed has come back from
 	// its disk. Limits that are not durable lose their last second.
@@ -49,6 +49,8 @@ type excuses struct {
 	// those that were evicted all together and have yet to hand in their copies.
 	custodies [][]*custody
 	lapses    [][]*lapse // of each partition, in order of time
+	// everHeld has for each partition the processes that any roster has put in its chain.
+	everHeld []map[*process]bool
 	// moves has for each partition the times at which a disk of it was read on another host.
 	moves map[int][]time.Duration
 	forks []*lapse // each is in every partition's list too
@@ -59,6 +61,9 @@ func (w *world) followHolders(v *roster.View) {
 	if w.custodies == nil {
 		w.custodies, w.lapses = make([][]*custody, w.partitions), make([][]*lapse, w.partitions)
 		w.moves = map[int][]time.Duration{}
+		for range w.partitions {
+			w.everHeld = append(w.everHeld, map[*process]bool{})
+		}
 	}
 	w.followTenures(v)
 	doubted := make([]bool, w.partitions)
@@ -66,6 +71,9 @@ func (w *world) followHolders(v *roster.View) {
 		doubted[partition] = true
 	}
 	for partition, all := range w.custodies {
+		for _, i := range v.Chain(partition) {
+			w.everHeld[partition][w.processOf(v.Members[i].ID)] = true
+		}
 		next := new(custody)
 		for _, i := range v.CompleteHolders(partition) {
 			next.holders = append(next.holders, w.processOf(v.Members[i].ID))
@@ -233,6 +241,28 @@ func (w *world) lapsesOf(k *key) []*lapse {
 	return slices.DeleteFunc(slices.Clone(w.lapses[k.partition]), func(l *lapse) bool {
 		return l.cause == destroyed && !k.lifelong() || l.cause == crashed && k.spec.Rule.Durable
 	})
+}
+
+// keepsYeses reports whether k is durable, and every disk that can have taken a yes of it still
+// exists. However those disks have failed, a lapse may then only undo what gave units back.
+func (w *world) keepsYeses(k *key) bool {
+	if !k.spec.Rule.Durable || w.everHeld == nil {
+		return false
+	}
+	for p := range w.everHeld[k.partition] {
+		if p.forgotten || p.disk.destroyed {
+			return false
+		}
+	}
+	return true
+}
+
+// losses returns those of k's lapses that may forget what was spent.
+func (w *world) losses(k *key, lapses []*lapse) []*lapse {
+	if len(lapses) == 0 || !w.keepsYeses(k) {
+		return lapses
+	}
+	return slices.DeleteFunc(slices.Clone(lapses), func(l *lapse) bool { return l.cause == destroyed })
 }
 
 // leaseLife is how long a lease may be spent from after its owner is lost.

@@ -23,6 +23,9 @@ const (
 
 // effectOf judges c as it stands after the given lapses.
 func (w *world) effectOf(c *call, k *key, lapses []*lapse) effect {
+	if c.verdict == admitted && c.kind != buckets.Refund && c.kind != buckets.Reset {
+		lapses = w.losses(k, lapses)
+	}
 	switch {
 	case c.verdict == refused && len(c.keys) == 1 && !c.wait:
 		return none
@@ -50,7 +53,7 @@ func (w *world) checkAdjusted(k *key) {
 			continue
 		}
 		lapses := slices.DeleteFunc(slices.Clone(all), func(l *lapse) bool { return l.at > c.end })
-		if spent, allowed := w.balance(k, c, lapses); spent > allowed && !lapsed(lapses, k, c.start, c.end) {
+		if spent, allowed := w.balance(k, c, lapses); spent > allowed && !lapsed(w.losses(k, lapses), k, c.start, c.end) {
 			w.fail("over-admission on %v (partition %d): %d spent of %d by %v", k, k.partition, spent, allowed, c)
 			return
 		}

@@ -53,6 +53,9 @@ func spell(v *roster.View) string {
 	for _, m := range v.Missing {
 		fmt.Fprintf(&b, " missing(%s#%d)", m.Name, serial(m.ID))
 	}
+	for _, m := range v.Witnesses {
+		fmt.Fprintf(&b, " witness(%s#%d)", m.Name, serial(m.ID))
+	}
 	return b.String()
 }
 

@@ -123,7 +123,7 @@ func (w *world) absent() []*process {
 	return absent
 }
 
-// remembered returns the processes that p's roster lists as members or as missing holders.
+// remembered returns the processes that p's roster lists as members or as missing holders or witnesses.
 func (w *world) remembered(p *process) (all []*process) {
 	if p.view == nil {
 		return nil
@@ -135,6 +135,11 @@ func (w *world) remembered(p *process) (all []*process) {
 	}
 	for _, m := range p.view.Missing {
 		all = append(all, w.processOf(m.ID))
+	}
+	for _, m := range p.view.Witnesses {
+		if p.view.AwaitsWitnesses() {
+			all = append(all, w.processOf(m.ID))
+		}
 	}
 	return all
 }

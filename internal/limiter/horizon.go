@@ -14,12 +14,8 @@ import (
 
 // This file tells the cluster of the horizons that calls need; see [buckets.HorizonGroups].
 
-const (
-	// A horizon is set further off than it must be, so that the next calls find it there.
-	minSlack, maxSlack = 5 * time.Second, time.Hour
-	// maxExtensions bounds what a process remembers. Forgetting costs only a repeated change.
-	maxExtensions = 4096
-)
+// maxExtensions bounds what a process remembers. Forgetting costs only a repeated change.
+const maxExtensions = 4096
 
 // Extension asks for a horizon to be at least Span from now, on behalf of a call of Op.
 type Extension struct {
@@ -75,7 +71,7 @@ func (c *Caller) extend(x Extension, now clock.Instant) *extending {
 	if h.asked == nil || len(h.asked) >= maxExtensions {
 		h.asked = map[horizonID]*extending{}
 	}
-	x.Limit, x.Span = strings.Clone(x.Limit), x.Span+min(max(x.Span/2, minSlack), maxSlack)
+	x.Limit, x.Span = strings.Clone(x.Limit), buckets.WithSlack(x.Span)
 	e := &extending{until: now.Add(x.Span), done: make(chan struct{})}
 	id.limit = x.Limit
 	h.asked[id] = e

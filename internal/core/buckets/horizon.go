@@ -22,6 +22,11 @@ const HorizonGroups = 64
 // HorizonGroup returns the group of a bucket's key.
 func HorizonGroup(key string) uint8 { return uint8(xxhash.Sum64String(key) % HorizonGroups) }
 
+// WithSlack returns how far off to set a horizon that must be span off, so that the next calls find it there.
+func WithSlack(span time.Duration) time.Duration {
+	return span + min(max(span/2, 5*time.Second), time.Hour)
+}
+
 // FollowHorizons has doubt heed the horizons that at returns, in Unix nanoseconds of
 // the trusted time, or 0 for none. Call it before any op.
 func (reg *Registry) FollowHorizons(at func(limit string, group uint8) int64) { reg.horizonOf = at }

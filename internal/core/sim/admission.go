@@ -18,6 +18,10 @@ import (
 // cover. With n lapses it is held to n+1 times its rule overall.
 func (w *world) checkAdmissions() {
 	for _, k := range w.keys {
+		if k.binding != nil {
+			w.checkBinding(k)
+			continue
+		}
 		w.checkRetries(k)
 		if k.adjusted {
 			w.checkAdjusted(k)

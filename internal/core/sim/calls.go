@@ -27,9 +27,10 @@ type key struct {
 	name      string
 	hash      uint64
 	partition int
-	hot       bool // leases are expected
-	claimed   bool // by a group or a waiter
-	adjusted  bool // by a charge, refund, reset or pause
+	hot       bool     // leases are expected
+	claimed   bool     // by a group or a waiter
+	adjusted  bool     // by a charge, refund, reset or pause
+	binding   *binding // nil unless the key is of horizons.go
 	calls     []*call
 	permits   []*permit
 }
@@ -79,6 +80,8 @@ type call struct {
 	cost     int64        // 0 means 1
 	tighter  bool         // under the key's tighter rule
 	wait     bool
+	pause    time.Duration // how long a pause lasts; 0 means an hour
+	book     time.Duration // how far ahead it may book a slot
 	patience time.Duration // after which it is cancelled; 0 for ever
 	priority int
 	then     func(*call) // may be nil
@@ -87,6 +90,7 @@ type call struct {
 	start, end time.Duration
 	verdict    verdict
 	result     buckets.Result       // of the first key
+	delay      time.Duration        // until the slot that it booked
 	closing    bool                 // a wait that its process ended by closing
 	job        *forward.Transaction // nil if it was answered on the spot
 }
@@ -101,7 +105,7 @@ func (c *call) isCheck() bool { return c.kind == 0 }
 func (c *call) op(k *key) buckets.Op {
 	op := buckets.Op{Kind: cmp.Or(c.kind, buckets.Take), Spec: k.spec, Key: k.name, Cost: c.cost, Priority: c.priority}
 	if c.kind == buckets.Pause {
-		op.For = time.Hour
+		op.For = cmp.Or(c.pause, time.Hour)
 	}
 	if c.tighter {
 		op.Spec = k.tighter
@@ -121,7 +125,7 @@ func (p *process) ask(c *call) {
 		k.calls, k.claimed = append(k.calls, c), k.claimed || c.wait || len(c.keys) > 1
 		k.adjusted = k.adjusted || !c.isCheck()
 	}
-	if k := c.keys[0]; len(c.keys) == 1 && !c.wait && c.isCheck() {
+	if k := c.keys[0]; len(c.keys) == 1 && !c.wait && c.book == 0 && c.isCheck() {
 		op := c.op(k)
 		if p.client == nil && op.Spec.Rule.LocalFirst && p.forwarder.TryAllowance(k.hash, &op, p.now(), &c.result) ||
 			p.forwarder.TryLease(k.hash, &op, p.now(), &c.result) ||
@@ -130,7 +134,7 @@ func (p *process) ask(c *call) {
 			return
 		}
 	}
-	c.job = &forward.Transaction{Wait: c.wait, Done: c.done, Requests: make([]forward.Request, len(c.keys))}
+	c.job = &forward.Transaction{Wait: c.wait, Book: c.book, Done: c.done, Requests: make([]forward.Request, len(c.keys))}
 	for i, k := range c.keys {
 		c.job.Requests[i].Op, c.job.Requests[i].Hash = c.op(k), k.hash
 	}
@@ -161,6 +165,9 @@ func (c *call) done(j *forward.Transaction) {
 			v = unavailable
 		}
 	}
+	if v == admitted && c.book > 0 {
+		c.delay = j.Delay(c.by.now())
+	}
 	// Only this much is kept, since a job refers to a whole roster's chains.
 	first := &j.Requests[0]
 	c.result, c.job = first.Out.Result, &forward.Transaction{Requests: []forward.Request{{Op: first.Op, Out: first.Out, Asked: first.Asked}}}
@@ -174,7 +181,7 @@ func (c *call) finish(v verdict) {
 	}
 	c.end, c.verdict, c.closing = w.now, v, c.by.refusing && c.wait
 	_, _ = w.digest.Write(encode.Uint([]byte{byte(v)}, uint64(w.now)))
-	if w.trace != nil && (v == unavailable && c.end > c.start || c.keys[0].lifelong() && c.job != nil) {
+	if w.trace != nil && (v == unavailable && c.end > c.start || (c.keys[0].lifelong() || c.keys[0].binding != nil) && c.job != nil) {
 		w.log("call %v, retry %v, %d left", c, c.result.Retry, c.result.Remaining)
 	}
 	if c.then != nil {

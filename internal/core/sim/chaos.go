@@ -16,6 +16,18 @@ func (s *scenario) chaos() {
 	s.reckless = s.oneIn(8)
 	pace := pick(s.world, []time.Duration{10 * ms, 300 * ms, 2 * sec})
 	last := s.now
+	var cures []func()
+	if s.brittle = s.disks && s.oneIn(3); s.brittle {
+		for _, p := range shuffled(s.world, s.running())[:(len(s.running())-1)/2] {
+			cures = append(cures, s.ail(p, ailment(s.rand.IntN(int(ailments)))))
+			s.run(s.between(0, 1500*ms))
+		}
+	}
+	if len(s.running()) > 2*s.replicas && s.oneIn(2) {
+		if last = s.loseBoundKey(); !s.oneIn(4) { // More faults would mostly take the quorum, and then nothing is admitted.
+			s.run(last - s.now - 300*ms)
+		}
+	}
 	for range 2 + s.rand.IntN(pick(s.world, []int{7, 7, 20})) {
 		if all := shuffled(s.world, s.running()); len(all) > 0 {
 			if heal := s.mischief(all); heal != nil {
@@ -31,6 +43,9 @@ func (s *scenario) chaos() {
 		}
 	}
 	s.run(max(last-s.now, 0) + ms)
+	for _, cure := range cures {
+		cure()
+	}
 	s.await("the last stall and the leavers' exit", drainTimeout+3*sec, func() bool {
 		return !slices.ContainsFunc(s.everyone(), func(p *process) bool { return p.stopping || p.frozen() })
 	})
@@ -40,6 +55,34 @@ func (s *scenario) chaos() {
 		}
 	}
 	s.run(3 * sec)
+}
+
+// loseBoundKey binds a key, and takes away all its holders for longer than doubt
+// alone would hold it back, which other faults seldom do. It returns when they come back.
+func (s *scenario) loseBoundKey() (back time.Duration) {
+	if len(s.callable()) == 0 {
+		return s.now
+	}
+	var k *key
+	p := pick(s.world, s.callable())
+	p.do(func() { k = s.load.bind(p, 10*sec) })
+	s.run(pick(s.world, []time.Duration{s.between(0, 20*ms), s.between(0, sec), sec}))
+	holders, _ := s.chain(k)
+	d := s.between(6*sec, 7*sec)
+	if s.oneIn(3) {
+		s.after(d, s.splitBy(drops, hostsOf(holders)...))
+		return s.now + d
+	}
+	for _, p := range holders {
+		if s.oneIn(3) {
+			p.freeze()
+			s.after(d, p.thaw)
+		} else {
+			p.kill()
+			s.after(d, func() { s.revive(p.host) })
+		}
+	}
+	return s.now + d
 }
 
 // runToNextRoster aims the next fault at the middle of a change, which takes a
@@ -146,7 +189,7 @@ func (s *scenario) revive(h *host) {
 	if s.oneIn(8) || !s.disks && s.join == fleetName && s.oneIn(2) {
 		s.rename(h)
 	}
-	if s.oneIn(5) && (s.reckless || s.join != oneSeed) {
+	if s.oneIn(5) && !s.brittle && (s.reckless || s.join != oneSeed) {
 		s.wipe(h)
 	}
 	s.start(h)

@@ -51,6 +51,9 @@ type excuses struct {
 	lapses    [][]*lapse // of each partition, in order of time
 	// everHeld has for each partition the processes that any roster has put in its chain.
 	everHeld []map[*process]bool
+	// orphaned has for each partition the times at which a roster left it with no holder that
+	// had a copy, and givenUp those at which one stopped waiting for such holders.
+	orphaned, givenUp map[int][]time.Duration
 	// moves has for each partition the times at which a disk of it was read on another host.
 	moves map[int][]time.Duration
 	forks []*lapse // each is in every partition's list too
@@ -60,7 +63,7 @@ type excuses struct {
 func (w *world) followHolders(v *roster.View) {
 	if w.custodies == nil {
 		w.custodies, w.lapses = make([][]*custody, w.partitions), make([][]*lapse, w.partitions)
-		w.moves = map[int][]time.Duration{}
+		w.moves, w.orphaned, w.givenUp = map[int][]time.Duration{}, map[int][]time.Duration{}, map[int][]time.Duration{}
 		for range w.partitions {
 			w.everHeld = append(w.everHeld, map[*process]bool{})
 		}
@@ -69,6 +72,13 @@ func (w *world) followHolders(v *roster.View) {
 	doubted := make([]bool, w.partitions)
 	for partition := range awaited(v) {
 		doubted[partition] = true
+	}
+	for _, d := range v.Doubts {
+		for partition := range d.Each(w.partitions) {
+			if d.Stage == roster.Lost && max(d.Number, d.LostAt) == v.Number {
+				w.givenUp[partition] = append(w.givenUp[partition], w.now)
+			}
+		}
 	}
 	for partition, all := range w.custodies {
 		for _, i := range v.Chain(partition) {
@@ -82,6 +92,7 @@ func (w *world) followHolders(v *roster.View) {
 		case last < 0:
 		case v.Copies(partition) == 0 || v.Number == 1:
 			next.since, all[last].evicted = w.now, true
+			w.orphaned[partition] = append(w.orphaned[partition], w.now)
 		case v.Branched(): // The holders before may be those of a later roster, which these nodes never saw.
 			next.since = all[last].since
 		case v.Settled() && !v.Closed && !doubted[partition]:

@@ -126,15 +126,6 @@ func (w *world) spend(k *key, n, want int) {
 	}
 }
 
-// chain returns k's holders, owner first, and the other processes.
-func (w *world) chain(k *key) (holders, others []*process) {
-	v := w.running()[0].View()
-	for _, i := range v.Chain(k.partition) {
-		holders = append(holders, w.processOf(v.Members[i].ID))
-	}
-	return holders, slices.DeleteFunc(w.running(), func(p *process) bool { return slices.Contains(holders, p) })
-}
-
 // record keeps the frames about k that from sends to, until replay delivers them all again.
 func (w *world) record(k *key, from, to *process) (stop, replay func()) {
 	var frames [][]byte

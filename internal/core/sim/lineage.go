@@ -122,6 +122,15 @@ func (w *world) processOf(id roster.ID) *process {
 	return w.processes[serial(id)-1]
 }
 
+// chain returns k's holders, owner first, and the other processes.
+func (w *world) chain(k *key) (holders, others []*process) {
+	v := w.running()[0].View()
+	for _, i := range v.Chain(k.partition) {
+		holders = append(holders, w.processOf(v.Members[i].ID))
+	}
+	return holders, slices.DeleteFunc(w.running(), func(p *process) bool { return slices.Contains(holders, p) })
+}
+
 // awaited yields the partitions of v whose long limits are in doubt.
 func awaited(v *roster.View) func(yield func(int) bool) {
 	return func(yield func(int) bool) {

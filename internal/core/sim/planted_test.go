@@ -64,6 +64,11 @@ func plantedBugs() []plantedBug {
 			"LosingEveryHolder", "may yet come back",
 		},
 		{
+			"end doubt before the horizon", "buckets/doubt.go",
+			"since = max(since, c.horizon(spec))", "if !BUG {\nsince = max(since, c.horizon(spec))\n}",
+			"TestSeeds$", "a binding was lost on|over-admission on slots",
+		},
+		{
 			"decide with no lease", "replica/replica.go",
 			"int64(now) < r.lease.Load()", "int64(now) < r.lease.Load() || BUG && r.lease.Load() != 0",
 			"AChainThatIsFrozenWhole", overAdmission,
@@ -102,6 +107,16 @@ func plantedBugs() []plantedBug {
 			"give a durable yes before every disk has it", "replica/disk.go",
 			"if w.durable && r.Journal != nil &&", "if (!BUG || len(w.syncs) == 0) && w.durable && r.Journal != nil &&",
 			"ADurableYesIsOnEveryHoldersDisk", overAdmission,
+		},
+		{
+			"erase a copy that no sound disk has", "replica/spare.go",
+			"if len(p.spares) == 0 {", "if BUG || len(p.spares) == 0 {",
+			"ADiskKeepsWhatItHandsOver", overAdmission,
+		},
+		{
+			"write off a doubt without its witnesses", "roster/doubt.go",
+			"d.Exposed && len(r.Witnesses) > 0", "!BUG && d.Exposed && len(r.Witnesses) > 0",
+			"ADoubtAwaitsTheDisk", overAdmission,
 		},
 		{
 			"acknowledge an override with no quorum", "changes.go",
@@ -155,7 +170,7 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 	}
 	for _, bug := range plantedBugs() {
 		t.Run(bug.name, func(t *testing.T) {
-			run := exec.CommandContext(t.Context(), binary, "-test.run", bug.story)
+			run := exec.CommandContext(t.Context(), binary, "-test.run", bug.story, "-failures=1")
 			run.Env = append(os.Environ(), "PLANTED_BUG="+bug.name)
 			if out, err := run.CombinedOutput(); err == nil || !regexp.MustCompile(bug.verdict).Match(out) {
 				t.Fatalf("%s did not say %q (%v):\n%.2000s", bug.story, bug.verdict, err, out)

@@ -17,14 +17,12 @@ import (
 )
 
 var (
-	tracedSeed = flag.Uint64("seed", 0, "replay this seed, with a trace")
-	seedCount  = flag.Uint64("seeds", 0, "run this many seeds")
-	firstSeed  = flag.Uint64("from", 1, "the first seed to run")
-	soak       = flag.Bool("soak", false, "run 10,000 seeds, and the large stories at full size")
+	tracedSeed  = flag.Uint64("seed", 0, "replay this seed, with a trace")
+	seedCount   = flag.Uint64("seeds", 0, "run this many seeds")
+	firstSeed   = flag.Uint64("from", 1, "the first seed to run")
+	maxFailures = flag.Uint64("failures", 12, "stop once this many seeds have failed")
+	soak        = flag.Bool("soak", false, "run 10,000 seeds, and the large stories at full size")
 )
-
-// maxFailures ends a run of seeds early.
-const maxFailures = 12
 
 func underRace() bool {
 	info, _ := debug.ReadBuildInfo()
@@ -68,7 +66,7 @@ func TestSeeds(t *testing.T) {
 	longest := timings{}
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for n := taken.Add(1); n <= seedsToRun() && failed.Load() < maxFailures; n = taken.Add(1) {
+			for n := taken.Add(1); n <= seedsToRun() && failed.Load() < *maxFailures; n = taken.Add(1) {
 				seed := *firstSeed + n - 1
 				failures, seen, forked := try(seed, place)
 				if forked {

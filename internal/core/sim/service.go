@@ -107,6 +107,10 @@ func (w *world) shocked(from, to time.Duration) bool {
 // checkRefusals is the floor on admissions. It follows drain.
 func (w *world) checkRefusals() {
 	for _, k := range w.keys {
+		if k.binding != nil {
+			w.checkBindingEnds(k)
+			continue
+		}
 		if k.lifelong() {
 			w.checkChargedOnce(k)
 			continue
@@ -173,6 +177,7 @@ func (w *world) conclude(l *load) {
 	}
 	recovered := w.now
 	w.drain()
+	w.askBoundKeys()
 	probes := w.newKeys(w.partitions/4, "probe", bucket.TokenBucket(1000, sec, 1000))
 	for _, p := range w.callers() {
 		p.after(0, func() {

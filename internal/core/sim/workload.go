@@ -81,7 +81,7 @@ func (w *world) newKeys(n int, limit string, rule bucket.Rule) []*key {
 func (w *world) mixedLoad() *load {
 	l := &load{w: w}
 	l.budgets()
-	for _, start := range []func(){l.rates, l.groups, l.waiters, l.permits, l.hotRate, l.hotBudget, l.adjustments, l.operators} {
+	for _, start := range []func(){l.rates, l.groups, l.waiters, l.permits, l.hotRate, l.hotBudget, l.adjustments, l.operators, l.bindings} {
 		if w.oneIn(3) {
 			start()
 		}

@@ -97,6 +97,7 @@ func (n *Node) assemble(bed hooks.Bed) (err error) {
 	n.registry.SetWall(now, wall)
 	n.self = transport.Hello{ID: bootID(wall), Name: cfg.Name, Cluster: cfg.Cluster}
 	rules := policy.New(n.self.ID)
+	rules.SetRoom(cfg.MaxMemory / 2)
 	if err := n.limits.open(cfg, rules); err != nil {
 		return err
 	}

@@ -32,6 +32,8 @@ type settings struct {
 	differing    []roster.ID // at the last look, in order
 	repairedFrom roster.ID
 
+	counted int64 // toward the memory cap; only Tick uses it
+
 	saving sync.Mutex
 	ticket uint64 // of the last save
 }
@@ -97,6 +99,11 @@ func (m *Machine) tendSettings(now clock.Instant) {
 	}
 	m.saveSettings()
 	s := &m.settings
+	// Other nodes, with larger caps, may have set more than fits. That must leave room for keys.
+	if bytes := min(m.cfg.Policy.Bytes(), m.cfg.Registry.Usage().Cap/2); bytes != s.counted {
+		m.cfg.Registry.CountBeside(bytes - s.counted)
+		s.counted = bytes
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m.tendChanges(now)

@@ -42,15 +42,21 @@ func (p *Policy) PrepareOverrides(list []Override, wall int64) ([]Change, error)
 		}
 	}
 	sets = lastOfEach(sets)
-	growth, inForce := 0, 0
+	growth, inForce, bytes, fresh := 0, 0, int64(0), interner{}
+	var full error
 	for part := range slices.Chunk(sets, 1000) {
 		p.mu.Lock()
 		growth, inForce = growth+p.settings.growth(part), p.settings.inForce()
+		bytes += p.settings.byteGrowth(part, fresh)
+		full = p.settings.checkRoom(bytes)
 		p.mu.Unlock()
 	}
 	if growth > 0 && inForce+growth > maxSettings {
 		return nil, bucket.Invalid("overrides", "these would make %d overrides and scales, and there can be %d; remove some, or use tiers",
 			inForce+growth, maxSettings)
+	}
+	if full != nil {
+		return nil, full
 	}
 	// Removals go first, since the rest may need their room.
 	var removals, others [Shards][]*setting
@@ -124,6 +130,9 @@ func (p *Policy) setAll(sets ...*setting) Change {
 		defer p.mu.Unlock()
 		if growth := p.settings.growth(sets); growth > 0 && p.settings.inForce()+growth > maxSettings {
 			return nil, tooManySettings()
+		}
+		if err := p.settings.checkRoom(p.settings.byteGrowth(sets, interner{})); err != nil {
+			return nil, err
 		}
 		for _, s := range sets {
 			// Later than everything seen here, whatever the wall clock says.

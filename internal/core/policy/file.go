@@ -19,6 +19,7 @@ type file struct {
 	names   []string // of limits, in order
 	encoded []byte
 	digest  uint64
+	bytes   int64
 }
 
 type limit struct {
@@ -53,6 +54,7 @@ func foldTier(name string) string { return strings.ToLower(strings.TrimSpace(nam
 func (p *Policy) newFile(limits map[string]*limit) *file {
 	f := &file{limits: limits, names: slices.Sorted(maps.Keys(limits))}
 	f.encoded, f.digest = f.append(nil, func(s *buckets.Spec) []byte { return s.Wire }), xxhash.Sum64(f.append(nil, p.meaning))
+	f.bytes = f.weigh()
 	return f
 }
 

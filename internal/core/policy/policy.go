@@ -40,7 +40,7 @@ func New(self uint64) *Policy {
 	p := &Policy{self: self}
 	p.cache.init(&p.zones)
 	p.file.Store(p.newFile(nil))
-	p.settings.byID = map[settingID]*setting{}
+	p.settings.byID, p.settings.specs = map[settingID]*setting{}, map[string]*sharedSpec{}
 	p.throttles.byTarget = map[target][]throttle{}
 	p.throttles.due.Store(math.MaxInt64)
 	return p

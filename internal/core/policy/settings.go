@@ -72,6 +72,10 @@ type settings struct {
 	horizons int           // This counts those in force.
 	highest  uint64        // This is the highest stamp seen so far.
 	digest   atomic.Uint64 // the XOR of each setting's hash
+
+	specs               map[string]*sharedSpec // by their wire form
+	bytes               atomic.Int64
+	overrideBytes, room int64 // the part of bytes in overrides in force, and its bound or 0
 }
 
 // inForce counts the overrides and scales.
@@ -98,6 +102,7 @@ func (ss *settings) put(s *setting) (old *setting, kept bool) {
 		ss.shards = new(shards)
 	}
 	hash := xxhash.Sum64(s.encoded)
+	ss.weigh(s, 1)
 	ss.byID[s.settingID] = s
 	ss.shards.add(s, hash)
 	ss.digest.Store(ss.digest.Load() ^ hash)
@@ -117,6 +122,7 @@ func (ss *settings) put(s *setting) (old *setting, kept bool) {
 
 func (ss *settings) forget(s *setting) {
 	hash := xxhash.Sum64(s.encoded)
+	ss.weigh(s, -1)
 	delete(ss.byID, s.settingID)
 	ss.shards.remove(s, hash)
 	ss.digest.Store(ss.digest.Load() ^ hash)

@@ -2,9 +2,15 @@ package node
 
 import "time"
 
-// Capacity returns the bytes that count toward MaxMemory, that cap, and the round
-// trip between members. It is plumbing for package server, and may change in any release.
-func (n *Node) Capacity() (used, maxMemory int64, roundTrip time.Duration) {
+// Capacity is what package server sizes its bounds by. It is plumbing, and may change in any release.
+type Capacity struct {
+	Used, MaxMemory int64         // the bytes that count toward the cap, and the cap
+	Rules           int64         // the bytes of the limits file and the overrides
+	RoundTrip       time.Duration // between members
+}
+
+// Capacity returns the node's at present.
+func (n *Node) Capacity() Capacity {
 	usage := n.registry.Usage()
-	return usage.Bytes, usage.Cap, n.machine.Links.RoundTrip()
+	return Capacity{Used: usage.Bytes, MaxMemory: usage.Cap, Rules: n.calls.Policy.Bytes(), RoundTrip: n.machine.Links.RoundTrip()}
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/rlnode/rlnode/internal/core/placement"
 	"github.com/rlnode/rlnode/internal/core/protocol"
 	"github.com/rlnode/rlnode/internal/core/roster"
-	framing "github.com/rlnode/rlnode/internal/stream"
 	"github.com/rlnode/rlnode/internal/stream/secret"
 	"github.com/rlnode/rlnode/ring"
 	"github.com/rlnode/rlnode/transport"
@@ -138,13 +137,6 @@ func (n *Node) SetSecrets(secrets []string) error {
 	return s.gossip.SetKeys(s.keys.Gossip())
 }
 
-// ServeClient runs the stream of a Go client that has been authenticated as
-// who, and holds it to what that may do. It is plumbing for package server, and
-// may change in any release.
-func (n *Node) ServeClient(s framing.Frames, who ops.Caller) error {
-	return transport.ServeClient(s, n.self, endpoint{node: n, caller: &who})
-}
-
 // endpoint joins streams to the node's machine.
 type endpoint struct {
 	node   *Node
@@ -169,9 +161,6 @@ type stream struct {
 }
 
 func (s stream) Receive(frame []byte) error {
-	if s.node.stopping.Err() != nil && protocol.IsClient(s.Peer.ID) {
-		return errors.New("the node has stopped")
-	}
 	return s.node.machine.Receive(s.Conn, frame, s.node.clock.Now())
 }
 

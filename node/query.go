@@ -1,13 +1,10 @@
 package node
 
 import (
-	"bytes"
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
-	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/core/codec"
 	"github.com/rlnode/rlnode/internal/core/protocol"
 	"github.com/rlnode/rlnode/internal/core/roster"
@@ -173,16 +170,5 @@ func (n *Node) answerMember(asker *protocol.Peer, body []byte) {
 	if in.Flags(&q.Totals); in.Err() == nil {
 		r := n.answer(q)
 		asker.Send(protocol.Reply, admin.AppendTotals(stats.AppendKeys(head, r.Top), r.Totals))
-	}
-}
-
-func (n *Node) answerClient(from protocol.Origin, body []byte) {
-	if admin.TooLong(body) {
-		return
-	}
-	body = bytes.Clone(body)
-	respond := func(reply []byte) { from.Via.Send(from.ID, protocol.Reply, reply) }
-	if !n.queries.clients.start(func() { respond(admin.Serve(n.stopping, forClients{n}, from.Caller, n.record, body)) }) {
-		respond(admin.Refuse(body, fmt.Errorf("%w: the node is stopping, or busy with %d such calls", bucket.ErrUnavailable, maxErrands)))
 	}
 }

@@ -46,7 +46,7 @@ func (s *Server) startGRPC() {
 		grpc.InTapHandle(s.openRPC),
 		grpc.StreamInterceptor(s.guardStream),
 		grpc.NumStreamWorkers(uint32(streamWorkersPerCore * runtime.GOMAXPROCS(0))),
-		grpc.ForceServerCodecV2(codec{}),
+		grpc.ForceServerCodecV2(rawCodec{}),
 		grpc.ReadBufferSize(0), // h2meter does the buffering.
 		// A whole message must be able to arrive before its handler reads. The account bounds them.
 		grpc.StaticStreamWindowSize(maxMessageBytes + stream.Overhead),

@@ -87,8 +87,10 @@ func (s *Server) serveOwnStream(call *stream.Stream, from string, buffers *accou
 		err = s.holdStream(s.load.streams, func() bool { return current() == who }, call.Interrupt, func() error {
 			pings := time.NewTicker(pingEvery)
 			defer pings.Stop()
+			charged := s.load.chargeStream(call, buffers.Conn)
+			defer charged.release()
 			defer call.KeepAlive(pings.C)()
-			return s.node.ServeClient(call, who)
+			return s.node.ServeClient(charged, who)
 		})
 	}
 	if st, ok := status.FromError(err); ok && err != nil {
@@ -106,7 +108,9 @@ type clientService struct {
 func (c clientService) Stream(call framepb.Client_StreamServer) error {
 	who := *callerIn(call.Context())
 	who.Addr = peerOf(call.Context())
-	err := c.node.ServeClient(&sharedStream{stream: call}, who)
+	charged := c.load.chargeStream(&sharedStream{stream: call}, rpcOf(call.Context()).head.Conn)
+	defer charged.release()
+	err := c.node.ServeClient(charged, who)
 	if err != nil {
 		return status.Error(stream.CodeOf(err), err.Error())
 	}
@@ -137,6 +141,10 @@ func (s *sharedStream) Offer(data []byte) bool {
 	return false
 }
 
-func (s *sharedStream) Drain() error { return s.stream.Send(s.offered) }
+func (s *sharedStream) Drain() error {
+	frame := s.offered
+	s.offered = nil
+	return s.stream.Send(frame)
+}
 
 func (s *sharedStream) Interrupt() { rpcOf(s.stream.Context()).cancel() }

@@ -34,6 +34,9 @@ func (s *Server) openRPC(ctx context.Context, info *tap.Info) (context.Context, 
 		return ctx, err
 	}
 	c := rpcOf(admitted)
+	if c.op != ops.Connect { // A Go client's frames take their own turns.
+		c.meter.Screen = s.load
+	}
 	if err := c.charge(ctx, info); err != nil {
 		c.cancel()
 		return ctx, frontend.GRPCError(err)
@@ -58,7 +61,7 @@ func (c *rpc) charge(ctx context.Context, info *tap.Info) error {
 			bytes += fieldBytes + len(name) + len(v)
 		}
 	}
-	c.footprint = footprint{head: &c.meter.Head, body: &c.meter.Body}
+	c.head, c.body = &c.meter.Head, &c.meter.Body
 	return conn.Open(&c.meter, class, bytes, largest)
 }
 
@@ -71,7 +74,7 @@ func (s *Server) guard(next grpc.MethodHandler) grpc.MethodHandler {
 		}
 		defer c.meter.End()
 		if err := c.meter.Await(ctx, s.bounds.ReadTimeout); errors.Is(err, bucket.ErrUnavailable) {
-			pace(ctx, &c.footprint)
+			s.pace(ctx, &c.footprint)
 			return nil, frontend.GRPCError(err)
 		} else if err != nil {
 			return nil, err
@@ -79,7 +82,7 @@ func (s *Server) guard(next grpc.MethodHandler) grpc.MethodHandler {
 		if ops.Anyone.Allow(c.op) { // Probes must work under overload.
 			return next(impl, ctx, decode, in)
 		}
-		defer s.load.endTurn(&c.footprint)
+		defer c.endTurn()
 		placed := false
 		answer, err := next(impl, ctx, func(request any) error {
 			var raw rawMessage
@@ -97,8 +100,8 @@ func (s *Server) guard(next grpc.MethodHandler) grpc.MethodHandler {
 			s.load.calls.Release(1)
 		}
 		// Only these have answers that the price of a call does not cover.
-		if method, _ := c.op.HTTP(); err == nil && (c.turn != 0 || method == "GET") {
-			c.body.Force(account.Bodies, proto.Size(answer.(proto.Message)))
+		if method, _ := c.op.HTTP(); err == nil && (c.turn.at != nil || method == "GET") {
+			_ = c.body.Owe(proto.Size(answer.(proto.Message))) // If that closes the connection, the write fails.
 		}
 		return answer, err
 	}
@@ -107,8 +110,10 @@ func (s *Server) guard(next grpc.MethodHandler) grpc.MethodHandler {
 // unmarshal counts a request's items, and decodes it in its turn.
 func (s *Server) unmarshal(c *rpc, raw []byte, request proto.Message) error {
 	items, err := protoItems(raw, request.ProtoReflect().Descriptor())
-	if weight := weightOf(items, len(raw)); err == nil && weight >= heavyFrom {
-		err = s.load.takeTurn(c, &c.footprint, weight)
+	if turn := s.load.turnFor(c.op, items, len(raw)); err == nil && turn.at != nil {
+		if err = c.takeTurn(c, turn); err != nil {
+			s.pace(c, &c.footprint)
+		}
 	}
 	if err != nil {
 		return frontend.GRPCError(err)
@@ -119,20 +124,20 @@ func (s *Server) unmarshal(c *rpc, raw []byte, request proto.Message) error {
 	return nil
 }
 
-// rawMessage is a message that codec leaves encoded.
+// rawMessage is a message that rawCodec leaves encoded.
 type rawMessage []byte
 
-// codec is protobuf. Unlike grpc-go's own, it never rounds a buffer up to a megabyte.
-type codec struct{}
+// rawCodec is protobuf. Unlike grpc-go's own, it never rounds a buffer up to a megabyte.
+type rawCodec struct{}
 
-func (codec) Name() string { return "proto" }
+func (rawCodec) Name() string { return "proto" }
 
-func (codec) Marshal(v any) (mem.BufferSlice, error) {
+func (rawCodec) Marshal(v any) (mem.BufferSlice, error) {
 	b, err := proto.Marshal(v.(proto.Message))
 	return mem.BufferSlice{mem.SliceBuffer(b)}, err
 }
 
-func (codec) Unmarshal(data mem.BufferSlice, v any) error {
+func (rawCodec) Unmarshal(data mem.BufferSlice, v any) error {
 	if raw, ok := v.(*rawMessage); ok {
 		*raw = data.Materialize()
 		return nil

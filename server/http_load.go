@@ -29,7 +29,7 @@ func (l httpListener) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	c := &httpConn{Conn: charged.(*account.Conn)}
-	c.footprint = footprint{head: &account.Hold{Conn: c.Conn}, body: &account.Hold{Conn: c.Conn}}
+	c.head, c.body = &account.Hold{Conn: c.Conn}, &account.Hold{Conn: c.Conn}
 	return c, nil
 }
 
@@ -71,15 +71,17 @@ func (f *httpFace) serveCharged(w http.ResponseWriter, r *http.Request, rt *rout
 	var body []byte
 	err := c.Recognise()
 	if c.weighHead(r); err == nil && rt.method == http.MethodPost {
-		buf := f.buffers.Get().(*[]byte)
-		defer f.buffers.Put(buf)
-		body, err = readBody(r, *buf, c.body.Set)
+		if err = f.load.Screen(int(r.ContentLength)); err == nil {
+			buf := f.buffers.Get().(*[]byte)
+			defer f.buffers.Put(buf)
+			body, err = readBody(r, *buf, c.body.Set)
+		}
 	}
 	if errors.Is(err, bucket.ErrUnavailable) && r.Header.Get("Expect") == "" {
 		// Skipping the body costs less than a new connection, and a reset might lose the reason.
 		c.body.Release()
 		_, _ = io.CopyN(io.Discard, r.Body, maxBodyBytes)
-		pace(r.Context(), &c.footprint)
+		f.pace(r.Context(), &c.footprint)
 		return err
 	} else if err != nil {
 		w.Header().Set("Connection", "close")
@@ -89,21 +91,25 @@ func (f *httpFace) serveCharged(w http.ResponseWriter, r *http.Request, rt *rout
 	if err != nil {
 		return err
 	}
-	weight := weightOf(items, len(body))
-	if weight < heavyFrom {
+	turn := f.load.turnFor(rt.op, items, len(body))
+	if turn.at == nil {
 		return f.handle(w, r, rt, body, who)
+	}
+	if rt.op == ops.GubernatorCheck || rt.op == ops.Envoy {
+		turn.weight *= protoJSONWeight
 	}
 	// The answer is sent after the turn, so that a slow reader holds none.
 	answer := &heldAnswer{ResponseWriter: w, status: http.StatusOK}
-	defer f.load.endTurn(&c.footprint)
-	if err = f.load.takeTurn(r.Context(), &c.footprint, weight); err != nil {
+	defer c.endTurn()
+	if err = c.takeTurn(r.Context(), turn); err != nil {
+		f.pace(r.Context(), &c.footprint)
 		return err
 	}
 	if err = f.handle(answer, r, rt, body, who); err != nil {
 		return err
 	}
-	c.body.Force(account.Bodies, cap(body)+cap(answer.body))
-	f.load.endTurn(&c.footprint)
+	_ = c.body.Owe(cap(body) + cap(answer.body)) // If that closes the connection, the write fails.
+	c.endTurn()
 	w.WriteHeader(answer.status)
 	_, _ = w.Write(answer.body) // fails only if the client has gone
 	return nil

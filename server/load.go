@@ -5,12 +5,10 @@ import (
 	"fmt"
 	"net"
 	"runtime"
-	"time"
 
-	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/limiter"
-	"github.com/rlnode/rlnode/internal/limiter/gate"
 	"github.com/rlnode/rlnode/internal/stream/socket"
+	"github.com/rlnode/rlnode/node"
 	"github.com/rlnode/rlnode/server/internal/account"
 	"github.com/rlnode/rlnode/server/internal/httpserve"
 )
@@ -26,31 +24,22 @@ const (
 
 	// leastMemory is for callers whatever the node's cap.
 	leastMemory = 48 << 20
-
-	// A call of this weight needs a turn. One item weighs 1, and so do weightBytes.
-	heavyFrom, weightBytes = 16, 512
-	// weightPerCore is a few tens of milliseconds of work, which is all that a heartbeat waits behind.
-	weightPerCore = 8192
-	// turnWait is how long a heavy call waits for its turn.
-	turnWait = 500 * time.Millisecond
 )
-
-var errNoTurn = account.Overloaded("more batches arrive than this node can decide")
 
 // load is the bounds of one server.
 type load struct {
 	memory *account.Account
-	turns  *gate.Gate // of heavy calls. It also bounds the memory of their items.
+	turns
 
 	httpConns, grpcConns, streams, calls, waiting, probes *account.Semaphore
 }
 
-func newLoad(b Bounds) (load, error) {
+func newLoad(b Bounds) (*load, error) {
 	if min(b.Conns, b.Streams, b.Calls, b.Waiting, b.BodyMemory) < 0 || b.ReadTimeout < 0 {
-		return load{}, fmt.Errorf("bounds must not be negative: %+v", b)
+		return nil, fmt.Errorf("bounds must not be negative: %+v", b)
 	}
-	l := load{
-		memory: account.New(socket.Descriptors(), b.BodyMemory), turns: new(gate.Gate),
+	l := &load{
+		memory:    account.New(socket.Descriptors(), b.BodyMemory),
 		httpConns: account.NewSemaphore("http_connections", b.Conns, "connections"),
 		grpcConns: account.NewSemaphore("grpc_connections", b.Conns, "connections"),
 		streams:   account.NewSemaphore("streams", b.Streams, "open streams"),
@@ -58,16 +47,18 @@ func newLoad(b Bounds) (load, error) {
 		waiting:   account.NewSemaphore("waiting", b.Waiting, "waiting calls"),
 		probes:    account.NewSemaphore("health_checks", maxProbes, "health watches"),
 	}
-	l.resize(0, 0, 0)
+	l.turns.init()
+	l.resize(node.Capacity{})
 	return l, nil
 }
 
 // resize gives callers a quarter of the node's cap, and most of what its buckets
 // do not use. The rest of the advised memory is for the program and its garbage.
-func (l *load) resize(used, maxMemory int64, roundTrip time.Duration) {
-	bytes := leastMemory + maxMemory/4 + max(maxMemory-used, 0)/4*3
-	weight := min(limiter.Stretch(runtime.GOMAXPROCS(0)*weightPerCore, roundTrip), int(bytes/5/itemBytes))
-	l.turns.SetLimit(weight)
+func (l *load) resize(c node.Capacity) {
+	bytes := leastMemory + c.MaxMemory/4 + max(c.MaxMemory-c.Used, 0)/4*3
+	weight := min(limiter.Stretch(runtime.GOMAXPROCS(0)*weightPerCore, c.RoundTrip), int(bytes/5/itemBytes))
+	l.batches.SetLimit(weight)
+	l.ruleBytes.Store(c.Rules)
 	l.memory.SetLimit(bytes - int64(weight)*itemBytes)
 }
 
@@ -86,7 +77,8 @@ func (s *Server) charged(l net.Listener, slots *account.Semaphore, price int) *a
 // footprint is what one call holds, on any face.
 type footprint struct {
 	head, body *account.Hold
-	turn       int // Its weight, while it has a turn.
+	turn       turn         // while it has one
+	built      account.Hold // in that turn
 }
 
 // footprintOf returns nil for the reads of a status page that another program serves.
@@ -108,43 +100,10 @@ func occupy(ctx context.Context, bytes int) error {
 	return nil
 }
 
-// weightOf counts few of the items past a full batch, since they are parts of others or are refused.
-func weightOf(items, bytes int) int {
-	return min(items, bucket.MaxBatch) + max(items-bucket.MaxBatch, 0)/8 + bytes/weightBytes
-}
-
-// takeTurn waits until a heavy call may be decoded. endTurn must follow.
-func (l *load) takeTurn(ctx context.Context, p *footprint, weight int) error {
-	_ = p.head.Add(account.Waiters, 0) // With waiters at their bound it stays an ordinary call.
-	if !l.turns.Enter(ctx, weight, turnWait) {
-		return errNoTurn
-	}
-	p.turn = weight
-	return l.memory.Overdrawn()
-}
-
-func (l *load) endTurn(p *footprint) {
-	if p.turn != 0 {
-		l.turns.Leave(p.turn)
-		p.turn = 0
-	}
-}
-
-// pace delays the refusal of a caller that has come straight back from another.
-// Otherwise those that retry at once would have the node do nothing but refuse.
-func pace(ctx context.Context, p *footprint) {
-	if !p.head.Conn.Refused() || p.head.Add(account.Waiters, 0) != nil {
-		return
-	}
-	pause, cancel := context.WithTimeout(ctx, gate.Patience(ctx, turnWait))
-	defer cancel()
-	<-pause.Done()
-}
-
 // beginWait moves a call from the bounds of calls to those of waiters, so that
 // waiters never crowd out checks. endWait moves it back, whether or not it fits.
 func (l *load) beginWait(p *footprint) error {
-	if err := p.body.Add(account.Waiters, p.turn*itemBytes); err != nil {
+	if err := p.body.Add(account.Waiters, p.turn.weight*itemBytes); err != nil {
 		return err
 	}
 	if err := p.head.Add(account.Waiters, waiterBytes); err != nil {
@@ -153,7 +112,7 @@ func (l *load) beginWait(p *footprint) error {
 	if err := l.waiting.Acquire(1); err != nil {
 		return err
 	}
-	l.endTurn(p)
+	p.endTurn()
 	l.calls.Release(1)
 	return nil
 }

@@ -25,7 +25,9 @@ func (s *Server) newRegistry() *prometheus.Registry {
 			Name: "rlnode_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": s.version},
 		}, func() float64 { return 1 }),
 	)
-	usages := map[string]func() (used, refusals int64){"batch_items": s.load.turns.Usage}
+	usages := map[string]func() (used, refusals int64){
+		"batch_items": s.load.batches.Usage, "client_frame_bytes": s.load.frames.Usage, "reports": s.load.reports.Usage, "listings": s.load.listings.Usage,
+	}
 	for _, sem := range s.load.semaphores() {
 		usages[sem.Name] = sem.Usage
 	}
@@ -45,7 +47,7 @@ func (s *Server) newRegistry() *prometheus.Registry {
 
 // metricsHandler shows a caller that has only some limits no series of other limits or callers.
 func (s *Server) metricsHandler() http.Handler {
-	whole := promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 16})
+	whole := promhttp.HandlerFor(s.registry, promhttp.HandlerOpts{})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if who := callerIn(r.Context()); who.Limits.Whole() {
 			whole.ServeHTTP(w, r)

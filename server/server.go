@@ -46,7 +46,7 @@ type Server struct {
 	version string
 	bounds  Bounds
 	trust   *trust
-	load    load
+	load    *load
 	rules   ruleCache
 	audit   *audit.Log
 	latency latency

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/rlnode/rlnode/internal/core/codec"
 	"github.com/rlnode/rlnode/internal/core/redial"
 	"github.com/rlnode/rlnode/internal/stream"
 )
@@ -24,6 +25,7 @@ func ServeClient(s stream.Frames, self Hello, e Endpoint) error {
 		return err
 	}
 	p := newPump(s, stream.MaxClientFrame, stream.MaxFrame)
+	p.keep = codec.ClientKeep
 	link, err := e.Open(remote.Hello, p)
 	if err != nil {
 		return err

@@ -25,6 +25,7 @@ var errTooLarge = stream.Errorf(codes.ResourceExhausted, "a frame is over the li
 type pump struct {
 	stream        stream.Frames
 	maxIn, maxOut int
+	keep          codec.Keep
 	woken         chan struct{}
 	finishing     atomic.Bool
 	over          atomic.Bool // receiving has ended, so no goodbye is due
@@ -71,7 +72,7 @@ func (p *pump) offer() bool {
 	default:
 		p.behind = !p.stream.Offer(frame)
 	}
-	p.spare = codec.Emptied(frame)
+	p.spare = p.keep.Emptied(frame)
 	return !p.behind
 }
 

@@ -3,6 +3,7 @@ package limiter
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"runtime"
 	"sync"
 	"time"
@@ -26,16 +27,17 @@ const (
 	keyUnit = 64
 )
 
-var errOverloaded = fmt.Errorf("%w: overloaded: this process has more to check than the cluster answers in time", bucket.ErrUnavailable)
+var errOverloaded = fmt.Errorf("%w: overloaded: there is more to check than the cluster answers in time", bucket.ErrUnavailable)
 
 // window bounds the checks of batches in flight. As TCP's does, it halves when
-// answers come late and grows while they do not, so many clients share a busy node.
+// answers come late or a node sheds checks, and grows otherwise, so many clients share a busy node.
 type window struct {
 	gate gate.Gate
 
 	mu     sync.Mutex
 	size   int
 	halved clock.Instant
+	shed   int64 // Forwarder.ShedByOwners, when a batch last left
 }
 
 func weightOf(reqs []bucket.Request) int {
@@ -57,16 +59,22 @@ func (w *window) enter(ctx context.Context, c *Caller, weight int) bool {
 }
 
 func (w *window) leave(c *Caller, weight int, entered clock.Instant) {
-	now := c.Clock.Now()
+	now, patience := c.Clock.Now(), c.Forwarder.Patience()
 	w.mu.Lock()
-	if now.Sub(entered) < c.Forwarder.Patience()/4 {
+	shed := c.Forwarder.ShedByOwners()
+	refused := shed != w.shed
+	if w.shed = shed; !refused && now.Sub(entered) < patience/4 {
 		w.resize(min(w.size+weight/8+1, c.widestWindow()))
 	} else if entered > w.halved { // Those that entered before were late for the same reason.
 		w.halved = now
 		w.resize(max(w.size/2, leastWindow))
 	}
 	w.mu.Unlock()
-	w.gate.Leave(weight)
+	if refused { // Its place stays taken for a while, or the next batch would only be refused too.
+		time.AfterFunc(patience/2+rand.N(patience), func() { w.gate.Leave(weight) })
+	} else {
+		w.gate.Leave(weight)
+	}
 }
 
 func (w *window) resize(size int) {

@@ -23,7 +23,12 @@ type receiving struct {
 	used    uint32 // of our windows
 	ended   error  // for when data runs out
 	dialed  bool   // this side is the client
+	charge  func(bytes int) error
 }
+
+// Meter makes s keep only small buffers, and call charge before it reads a message
+// that needs a larger one. An error fails Recv. It must precede any other call.
+func (s *Stream) Meter(charge func(bytes int) error) { s.keep, s.in.charge = codec.ClientKeep, charge }
 
 // end notes that the other side has sent all. Only a server owes a status.
 func (in *receiving) end(trailers Metadata) {
@@ -37,7 +42,7 @@ func (in *receiving) end(trailers Metadata) {
 // io.EOF if the other side ended the stream in good order, and a *Status if it
 // gave a reason.
 func (s *Stream) Recv(limit int) ([]byte, error) {
-	s.in.partial = codec.Emptied(s.in.partial)
+	s.in.partial = s.keep.Emptied(s.in.partial)
 	prefix, err := s.take(prefixBytes)
 	if err != nil && len(s.in.partial) > 0 {
 		return nil, cutShort(err)
@@ -50,6 +55,11 @@ func (s *Stream) Recv(limit int) ([]byte, error) {
 		return nil, Errorf(codes.Unimplemented, "compressed messages are not supported")
 	case size > int64(limit)+Overhead:
 		return nil, Errorf(codes.ResourceExhausted, "a message of %d bytes is over the limit of %d", size, limit)
+	case s.in.charge != nil && size > int64(s.keep):
+		if err := s.in.charge(int(size)); err != nil {
+			return nil, err
+		}
+		s.in.partial = make([]byte, 0, size)
 	}
 	message, err := s.take(int(size))
 	if err != nil {

@@ -8,8 +8,6 @@ import (
 
 	"golang.org/x/net/http2"
 	"google.golang.org/protobuf/encoding/protowire"
-
-	"github.com/rlnode/rlnode/internal/core/codec"
 )
 
 const (
@@ -44,7 +42,7 @@ func (s *Stream) Offer(data []byte) (sent bool) {
 	m := append(s.out.message[:0], make([]byte, prefixBytes)...)
 	m = protowire.AppendBytes(protowire.AppendTag(m, dataField, protowire.BytesType), data)
 	binary.BigEndian.PutUint32(m[1:], uint32(len(m)-prefixBytes))
-	s.out.message, s.out.unsent = codec.Emptied(m), m
+	s.out.message, s.out.unsent = s.keep.Emptied(m), m
 	return s.push()
 }
 
@@ -93,7 +91,9 @@ func (s *Stream) write() {
 	if s.out.failed == nil {
 		_, s.out.failed = s.conn.Write(s.out.frames.Bytes())
 	}
-	s.out.frames.Reset()
+	if s.out.frames.Reset(); s.keep != 0 && s.out.frames.Cap() > int(s.keep) {
+		s.out.frames = bytes.Buffer{}
+	}
 }
 
 // reply writes the frames that queue makes, which are not messages. A broken

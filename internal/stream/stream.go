@@ -21,6 +21,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 	"google.golang.org/grpc/codes"
 
+	"github.com/rlnode/rlnode/internal/core/codec"
 	"github.com/rlnode/rlnode/internal/stream/socket"
 )
 
@@ -47,6 +48,7 @@ type Stream struct {
 	socket *socket.Conn
 	framer *http2.Framer
 	header Metadata
+	keep   codec.Keep
 
 	progress    chan struct{} // a window opened, or the socket's backlog emptied
 	interrupted chan struct{}

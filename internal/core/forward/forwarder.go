@@ -14,6 +14,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rlnode/rlnode/internal/clock"
@@ -62,6 +63,8 @@ type Forwarder struct {
 	fallback buckets.Partition
 	// unsettledUntil is the end of the time after a stream broke in which requests are repeated.
 	unsettledUntil clock.Instant
+
+	shed atomic.Int64 // See ShedByOwners.
 }
 
 // view is a roster's view with its members' peers.

@@ -211,6 +211,8 @@ func (f *Forwarder) takeResponse(l *Request, now clock.Instant) {
 			f.startClock(l, now)
 		}
 		f.park(l, now)
+	case out.Fault == protocol.Overloaded:
+		f.takeShed(l, now)
 	case out.Fault != 0:
 		f.giveUp(l, out.Fault, now)
 	case out.Status == buckets.Queued && l.Op.Wait:

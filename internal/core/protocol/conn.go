@@ -35,6 +35,8 @@ type Conn struct {
 	table  *Table
 	caller *ops.Caller // nil unless the other end is a client
 	sender Sender
+	meter  Meter // nil unless sender is one
+	keep   codec.Keep
 
 	congested atomic.Bool
 
@@ -44,6 +46,7 @@ type Conn struct {
 	held    bool // it is in the table's list for Flush
 	control []byte
 	items   []byte
+	paid    int // what meter was last told
 }
 
 // Take returns everything queued as one frame, built in spare, or nil.
@@ -58,7 +61,10 @@ func (c *Conn) Take(spare []byte) []byte {
 		return nil
 	}
 	frame := append(codec.Bytes(c.appendStamp(spare[:0]), c.control), c.items...)
-	c.control, c.items = codec.Emptied(c.control), codec.Emptied(c.items)
+	c.control, c.items = c.keep.Emptied(c.control), c.keep.Emptied(c.items)
+	if c.paid != 0 {
+		c.pay(0)
+	}
 	return frame
 }
 
@@ -154,6 +160,9 @@ func (w *Writer) finish() *Conn {
 	if n := c.queued(); n >= wakeAt {
 		c.congested.Store(n > congestedAt)
 		c.sender.Wake()
+	}
+	if c.meter != nil && c.queued() > max(c.paid, int(c.keep)) {
+		c.pay(c.queued() / 4 * 5)
 	}
 	return c
 }

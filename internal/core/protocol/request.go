@@ -120,6 +120,8 @@ const (
 	BadRule
 	// InDoubt: the key's state is missing with its holders, and may be all spent.
 	InDoubt
+	// Overloaded: the forwarder had no capacity to send the request, or the owner none to decide it.
+	Overloaded
 	faults
 )
 

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/rlnode/rlnode/internal/core/codec"
 	"github.com/rlnode/rlnode/internal/core/ops"
 	"github.com/rlnode/rlnode/internal/core/roster"
 )
@@ -100,6 +101,9 @@ func (t *Table) Forget(id roster.ID) { t.peers(id).Delete(id) }
 // some peer's route is set to it.
 func (t *Table) Open(id roster.ID, caller *ops.Caller, s Sender) *Conn {
 	c := &Conn{table: t, Peer: t.Peer(id), caller: caller, sender: s}
+	if m, ok := s.(Meter); ok {
+		c.meter, c.keep = m, codec.ClientKeep
+	}
 	c.Peer.direct.Store(c)
 	return c
 }

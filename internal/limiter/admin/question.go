@@ -46,14 +46,19 @@ func (q *question) append(b []byte) ([]byte, error) {
 	return append(b, q.line...), err
 }
 
-// readQuestion leaves an operation that this version lacks as ops.Unknown.
-func readQuestion(in *codec.Reader) (q question) {
-	name := in.Text()
+// readOp leaves an operation that this version lacks as ops.Unknown.
+func readOp(in *codec.Reader) ops.Op {
+	name := in.Borrow()
 	for op := range ops.All {
 		if op.String() == name {
-			q.op = op
+			return op
 		}
 	}
+	return ops.Unknown
+}
+
+func readQuestion(in *codec.Reader) (q question) {
+	q.op = readOp(in)
 	q.key, q.rank = in.Text(), api.Rank(in.Text())
 	in.Flags(&q.expires)
 	q.period, q.factor = time.Duration(in.Int()), readFloat(in)

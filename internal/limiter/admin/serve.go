@@ -43,10 +43,16 @@ func Refuse(body []byte, err error) (reply []byte) {
 	return appendError(codec.Uint(nil, in.Uint()), err)
 }
 
+// OpOf returns the operation that a question asks for.
+func OpOf(body []byte) ops.Op {
+	in := codec.NewReader(body)
+	in.Uint()
+	return readOp(&in)
+}
+
 // TooLong reports whether body is longer than any question of its kind.
 func TooLong(body []byte) bool {
-	in := codec.NewReader(body)
-	if in.Uint(); in.Borrow() == ops.Import.String() {
+	if OpOf(body) == ops.Import {
 		return len(body) > maxQuestionBytes+backup.MaxLine
 	}
 	return len(body) > maxQuestionBytes

@@ -9,6 +9,7 @@ package gate
 import (
 	"container/list"
 	"context"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -17,13 +18,21 @@ import (
 // newest go first: their callers are still there, and the oldest would be late anyway.
 const standing = 100 * time.Millisecond
 
+// speedSpan is about how far back the speed of a queue is measured.
+const speedSpan = 2 * time.Second
+
 // Gate is a weighted semaphore with a queue that times out. The zero Gate
 // admits one caller at a time.
 type Gate struct {
 	mu          sync.Mutex
 	limit, used int
 	queue       list.List // of *waiter, oldest first
+	queued      int       // the weight in queue
 	refusals    int64
+
+	// The queue's speed: this weight has got in from it since then.
+	moved int
+	since time.Time
 }
 
 type waiter struct {
@@ -51,7 +60,11 @@ func (g *Gate) Enter(ctx context.Context, weight int, most time.Duration) bool {
 		return true
 	}
 	w := &waiter{weight: weight, since: time.Now(), admitted: make(chan struct{})}
+	if g.queue.Len() == 0 {
+		g.moved, g.since = 0, w.since
+	}
 	place := g.queue.PushBack(w)
+	g.queued += weight
 	g.admit()
 	g.mu.Unlock()
 
@@ -71,9 +84,41 @@ func (g *Gate) Enter(ctx context.Context, weight int, most time.Duration) bool {
 	default:
 	}
 	g.queue.Remove(place)
+	g.queued -= weight
 	g.refusals++
 	g.admit() // It may have stood in the way of lighter ones.
 	return false
+}
+
+// Run is Enter for work that keeps a processor busy and may never block. Such work
+// would leave before the next came, so the queue would form in Go's scheduler, where
+// nothing overtakes. Yielding once lets all that is ready to run reach the gate.
+func (g *Gate) Run(ctx context.Context, weight int, most time.Duration) bool {
+	entered := g.Enter(ctx, weight, most)
+	if entered {
+		runtime.Gosched()
+	}
+	return entered
+}
+
+// Crowded reports whether the queue has more than will get in within wait, at the
+// speed that it has lately moved. That counts as a refusal. It lets a caller
+// be turned away before anything is spent on it.
+func (g *Gate) Crowded(wait time.Duration) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.queued <= g.limit {
+		return false
+	}
+	age := time.Since(g.since)
+	if age > speedSpan {
+		g.moved, g.since, age = g.moved/2, g.since.Add(age/2), age/2
+	}
+	crowded := age > standing && float64(g.queued)*age.Seconds() > float64(g.moved)*wait.Seconds()
+	if crowded {
+		g.refusals++
+	}
+	return crowded
 }
 
 // Leave gives back what Enter took.
@@ -111,7 +156,7 @@ func (g *Gate) admit() {
 		if !g.fits(w.weight) {
 			return
 		}
-		g.used += w.weight
+		g.used, g.queued, g.moved = g.used+w.weight, g.queued-w.weight, g.moved+w.weight
 		g.queue.Remove(next)
 		close(w.admitted)
 	}

@@ -120,18 +120,16 @@ func (a *Account) SetLimit(bytes int64) {
 	a.shares[Connections].max.Store(bytes / 4 * 3)
 	a.lobby.places.max.Store(max(bytes/8, leastLobbyBytes))
 	if over := a.shares[Waiters].used.Load() + a.shares[Connections].used.Load() - bytes; over > 0 {
-		a.reclaim(over)
+		a.reclaim(Connections, func(int64) int64 { return over })
 	}
 }
 
-// Overdrawn returns an error while answers, which are charged whether or not
-// they fit, have taken Bodies well past its share. No large answer should be built then.
-func (a *Account) Overdrawn() error {
-	if s := a.shares[Bodies]; s.used.Load() > s.max.Load()/4*5 {
-		s.refusals.Add(1)
-		return s.full
-	}
-	return nil
+// bodiesRoom is how far memory that cannot be refused may take Bodies: a quarter past its
+// share, unless connections and waiters have that.
+func (a *Account) bodiesRoom() int64 {
+	total := a.total.max.Load()
+	left := total - a.shares[Waiters].used.Load() - a.shares[Connections].used.Load()
+	return min(a.shares[Bodies].max.Load()/4*5, max(left, total/8))
 }
 
 // Semaphores lists the account's bounds, for metrics.

@@ -47,13 +47,14 @@ type Conn struct {
 
 	known   atomic.Bool
 	lasting atomic.Int64              // the bytes of Waiters and Connections that its holds have
+	bodies  atomic.Int64              // and those of Bodies
 	refused atomic.Pointer[time.Time] // when Refused was last called
+	gone    atomic.Bool               // It is set under the account's lock.
 
 	// The account's lock guards these.
 	place   *list.Element // in the lobby, while it is a stranger
 	arrived time.Time
 	extra   int // the bytes that it holds as a stranger
-	gone    bool
 }
 
 // Known reports whether c is no stranger.
@@ -69,7 +70,7 @@ func (c *Conn) Recognise() error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch {
-	case c.gone:
+	case c.gone.Load():
 		return errDropped
 	case c.Known():
 		return nil
@@ -111,14 +112,14 @@ func (c *Conn) Close() error {
 
 // forget gives back what c itself takes. The caller holds a.mu.
 func (a *Account) forget(c *Conn) {
-	if !c.gone && c.Known() {
+	if !c.gone.Load() && c.Known() {
 		delete(a.known, c)
 		c.slots.Release(1)
 		a.descriptors.Release(1)
 		a.force(Connections, -c.price)
 	}
 	a.lobby.remove(c)
-	c.gone = true
+	c.gone.Store(true)
 }
 
 // drop ends c. The caller holds a.mu.
@@ -127,22 +128,30 @@ func (a *Account) drop(c *Conn) {
 	go c.Conn.Close() // Closing waits for c's reader to run, which under load is slow.
 }
 
-// reclaim drops the heaviest connections until they have given up so many bytes.
-func (a *Account) reclaim(bytes int64) {
+// reclaim drops the connections that are heaviest in Bodies, or else in Connections and
+// Waiters, until they have given up the excess over what they all hold.
+func (a *Account) reclaim(class Class, excess func(held int64) int64) {
 	type weighed struct {
 		conn  *Conn
 		bytes int64
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	all := make([]weighed, 0, len(a.known))
+	var all []weighed
+	var held int64
 	for c := range a.known {
-		all = append(all, weighed{c, int64(c.price) + c.lasting.Load()})
+		bytes := c.bodies.Load()
+		if class != Bodies {
+			bytes = int64(c.price) + c.lasting.Load()
+		}
+		if held += bytes; bytes > 0 {
+			all = append(all, weighed{c, bytes})
+		}
 	}
 	slices.SortFunc(all, func(x, y weighed) int { return cmp.Compare(y.bytes, x.bytes) })
-	for i := 0; i < len(all) && bytes > 0; i++ {
-		bytes -= all[i].bytes
-		a.shares[Connections].refusals.Add(1)
+	for i, over := 0, excess(held); i < len(all) && over > 0; i++ {
+		over -= all[i].bytes
+		a.shares[class].refusals.Add(1)
 		a.drop(all[i].conn)
 	}
 }

@@ -36,6 +36,22 @@ func (h *Hold) Force(class Class, bytes int) {
 	h.Conn.force(h.class, bytes)
 }
 
+// Owe is Force in Bodies, for an answer or a frame that cannot be refused. If there was
+// no room even before it, the connections that hold most are dropped, which are those
+// that do not read. The error says that h's own is closed.
+func (h *Hold) Owe(bytes int) error {
+	h.Force(Bodies, bytes)
+	a := h.Conn.account
+	// One alone always fits, however large. Those dropped a moment ago are still in the share, and not in held.
+	if room := a.bodiesRoom() + int64(bytes); bytes > 0 && a.shares[Bodies].used.Load() > room {
+		a.reclaim(Bodies, func(held int64) int64 { return held - room })
+	}
+	if h.Conn.gone.Load() {
+		return errDropped
+	}
+	return nil
+}
+
 // Release gives everything back. h may be used again.
 func (h *Hold) Release() { h.Force(Calls, 0) }
 
@@ -89,8 +105,12 @@ func (c *Conn) force(class Class, bytes int) {
 }
 
 func (c *Conn) weigh(class Class, bytes int) {
-	if class == Waiters || class == Connections {
+	switch class {
+	case Waiters, Connections:
 		c.lasting.Add(int64(bytes))
+	case Bodies:
+		c.bodies.Add(int64(bytes))
+	default:
 	}
 }
 

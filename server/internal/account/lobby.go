@@ -77,7 +77,7 @@ func (c *Conn) takeExtra(bytes int) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	switch {
-	case c.gone:
+	case c.gone.Load():
 		return errDropped
 	case c.place == nil: // It has just been recognised.
 		return nil

@@ -36,6 +36,8 @@ const (
 type Call struct {
 	// Head is for the call itself, and Body for its messages.
 	Head, Body account.Hold
+	// Screen, unless it is nil, may refuse the request by its size, before any of it is kept.
+	Screen interface{ Screen(bytes int) error }
 
 	conn    *Conn
 	stream  uint32
@@ -89,6 +91,12 @@ func (call *Call) admit(f frame, start []byte) bool {
 		if size > int64(call.largest) {
 			call.arrive(status.Errorf(codes.ResourceExhausted, "a message of %d bytes is over the limit of %d", size, call.largest))
 			return false
+		}
+		if call.Screen != nil {
+			if err := call.Screen.Screen(int(size)); err != nil {
+				call.arrive(err)
+				return false
+			}
 		}
 		needed = max(needed, prefixBytes+int(size))
 	}

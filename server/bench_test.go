@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	pb "github.com/rlnode/rlnode/api/rlnodev1"
+	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/server"
 )
 
@@ -54,4 +55,25 @@ func BenchmarkGRPCBatchOf100(b *testing.B) {
 		batch.Checks = append(batch.Checks, &pb.Request{Limit: "plenty", Key: fmt.Sprint("key-", i)})
 	}
 	callers(b, 16, func(string) error { return errOf(c.Batch(b.Context(), batch)) })
+}
+
+func BenchmarkGoClientCheck(b *testing.B) {
+	for _, n := range []int{1, 2000} {
+		b.Run(fmt.Sprint(n, "Callers"), func(b *testing.B) {
+			c := mustDial(b, start(b, server.Config{}).GRPCAddr(), patient(""))
+			callers(b, n, func(key string) error {
+				return errOf(c.Check(b.Context(), bucket.Request{Limit: "plenty", Key: key}))
+			})
+		})
+	}
+}
+
+func BenchmarkGoClientBatchOf1000(b *testing.B) {
+	c := mustDial(b, start(b, server.Config{}).GRPCAddr(), patient(""))
+	batches := make([][]bucket.Request, 400) // so many that no key is hot
+	for i := range len(batches) * 1000 {
+		batches[i/1000] = append(batches[i/1000], bucket.Request{Limit: "plenty", Key: fmt.Sprint("key-", i)})
+	}
+	var next atomic.Int64
+	callers(b, 8, func(string) error { return errOf(c.Batch(b.Context(), batches[next.Add(1)%int64(len(batches))])) })
 }

@@ -20,6 +20,13 @@ const (
 	frameBytesPerCore = 64 << 10
 	// frameWait is well within the time after which a client takes a silent node for lost.
 	frameWait = 200 * time.Millisecond
+
+	// A stream keeps buffers of up to smallBuffer for reuse. A busy one would spend a fifth of its
+	// time on making larger ones, so a few streams may keep those, for the price of all six.
+	smallBuffer, largeBuffer = 16 << 10, 512 << 10
+	largeBuffersBytes        = 6 * largeBuffer
+	// It stops keeping them after so many small frames in a row, which pings are. After twice as many they are gone.
+	calmFrames = 32
 )
 
 // chargedStream is a stream.Bounded.
@@ -29,19 +36,22 @@ type chargedStream struct {
 	// lags says that the gRPC server has the stream, whose Drain returns with the frame still in memory.
 	lags bool
 
-	received, queued, sent account.Hold
+	keep                         codec.Keep
+	received, queued, sent, kept account.Hold
 
 	// Each belongs to one direction.
 	reading bool // received is not empty
+	calm    int  // the small frames that are left until kept is released
 	turn    int
 	offered int
 }
 
 func (l *load) chargeStream(frames stream.Frames, conn *account.Conn) *chargedStream {
 	s := &chargedStream{Frames: frames, load: l}
-	s.received.Conn, s.queued.Conn, s.sent.Conn = conn, conn, conn
+	s.received.Conn, s.queued.Conn, s.sent.Conn, s.kept.Conn = conn, conn, conn, conn
+	s.keep.Set(smallBuffer)
 	if own, ok := frames.(*stream.Stream); ok {
-		own.Meter(s.chargeReceived)
+		own.Meter(&s.keep, s.chargeReceived)
 	} else {
 		s.lags = true
 	}
@@ -52,6 +62,25 @@ func (s *chargedStream) release() {
 	s.received.Release()
 	s.queued.Release()
 	s.sent.Release()
+	s.kept.Release()
+}
+
+func (s *chargedStream) Keep() *codec.Keep { return &s.keep }
+
+// fitBuffers is told the size of each frame that arrives.
+func (s *chargedStream) fitBuffers(frame int) {
+	switch {
+	case frame > smallBuffer/2 && (s.calm > 0 || s.kept.Set(account.Spare, largeBuffersBytes) == nil):
+		s.calm = 2 * calmFrames
+		s.keep.Set(largeBuffer)
+	case s.calm == 0:
+	default:
+		if s.calm--; s.calm == calmFrames {
+			s.keep.Set(smallBuffer)
+		} else if s.calm == 0 {
+			s.kept.Release()
+		}
+	}
 }
 
 func (s *chargedStream) chargeReceived(bytes int) error {
@@ -65,7 +94,7 @@ func (s *chargedStream) Recv(limit int) ([]byte, error) {
 		s.received.Release()
 	}
 	frame, err := s.Frames.Recv(limit)
-	if s.lags && len(frame) > int(codec.ClientKeep) {
+	if s.lags && len(frame) > s.keep.Bytes() {
 		err = s.chargeReceived(len(frame))
 	}
 	return frame, err
@@ -93,7 +122,7 @@ func (s *chargedStream) Drain() error {
 }
 
 func (s *chargedStream) BeginFrame(bytes int) bool {
-	if bytes < heavyFrame {
+	if s.fitBuffers(bytes); bytes < heavyFrame {
 		return true
 	}
 	if s.load.frames.Run(context.Background(), bytes, frameWait) {

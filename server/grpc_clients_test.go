@@ -54,7 +54,7 @@ func bothWaysIn(t *testing.T, cfg server.Config, test func(t *testing.T, s *site
 	})
 }
 
-func dialClient(t *testing.T, addr string, cfg client.Config) (*client.Client, error) {
+func dialClient(t testing.TB, addr string, cfg client.Config) (*client.Client, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
 	defer cancel()
 	cfg.Addrs, cfg.Logger = []string{addr}, quiet()
@@ -65,7 +65,7 @@ func dialClient(t *testing.T, addr string, cfg client.Config) (*client.Client, e
 	return c, err
 }
 
-func mustDial(t *testing.T, addr string, cfg client.Config) *client.Client {
+func mustDial(t testing.TB, addr string, cfg client.Config) *client.Client {
 	t.Helper()
 	c, err := dialClient(t, addr, cfg)
 	if err != nil {

@@ -47,7 +47,7 @@ func newLoad(b Bounds) (*load, error) {
 		waiting:   account.NewSemaphore("waiting", b.Waiting, "waiting calls"),
 		probes:    account.NewSemaphore("health_checks", maxProbes, "health watches"),
 	}
-	l.turns.init()
+	l.setLimits()
 	l.resize(node.Capacity{})
 	return l, nil
 }

@@ -45,7 +45,7 @@ type turns struct {
 	paced     atomic.Int64 // the refusals that are being held back
 }
 
-func (t *turns) init() {
+func (t *turns) setLimits() {
 	t.frames.SetLimit(runtime.GOMAXPROCS(0) * frameBytesPerCore)
 	t.reports.SetLimit(maxReports)
 }

@@ -9,7 +9,6 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/rlnode/rlnode/internal/core/codec"
 	"github.com/rlnode/rlnode/internal/core/redial"
 	"github.com/rlnode/rlnode/internal/stream"
 )
@@ -25,7 +24,9 @@ func ServeClient(s stream.Frames, self Hello, e Endpoint) error {
 		return err
 	}
 	p := newPump(s, stream.MaxClientFrame, stream.MaxFrame)
-	p.keep = codec.ClientKeep
+	if b, ok := s.(stream.Bounded); ok {
+		p.keep = b.Keep()
+	}
 	link, err := e.Open(remote.Hello, p)
 	if err != nil {
 		return err

@@ -25,7 +25,7 @@ var errTooLarge = stream.Errorf(codes.ResourceExhausted, "a frame is over the li
 type pump struct {
 	stream        stream.Frames
 	maxIn, maxOut int
-	keep          codec.Keep
+	keep          *codec.Keep
 	woken         chan struct{}
 	finishing     atomic.Bool
 	over          atomic.Bool // receiving has ended, so no goodbye is due

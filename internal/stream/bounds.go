@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 
+	"github.com/rlnode/rlnode/internal/core/codec"
 	"github.com/rlnode/rlnode/internal/core/ops"
 )
 
@@ -10,7 +11,8 @@ import (
 // account of memory and its gates of heavy work reach into the node through it.
 type Bounded interface {
 	Frames
-	// Queued is protocol.Meter.
+	// Keep and Queued are those of protocol.Meter.
+	Keep() *codec.Keep
 	Queued(bytes int) (keep bool)
 	// BeginFrame waits until a frame of that size may be acted on. If it returns
 	// false, the frame's checks are to be refused. Either way EndFrame must follow.

@@ -26,9 +26,11 @@ type receiving struct {
 	charge  func(bytes int) error
 }
 
-// Meter makes s keep only small buffers, and call charge before it reads a message
+// Meter makes s keep only the buffers that keep allows, and call charge before it reads a message
 // that needs a larger one. An error fails Recv. It must precede any other call.
-func (s *Stream) Meter(charge func(bytes int) error) { s.keep, s.in.charge = codec.ClientKeep, charge }
+func (s *Stream) Meter(keep *codec.Keep, charge func(bytes int) error) {
+	s.keep, s.in.charge = keep, charge
+}
 
 // end notes that the other side has sent all. Only a server owes a status.
 func (in *receiving) end(trailers Metadata) {
@@ -55,7 +57,7 @@ func (s *Stream) Recv(limit int) ([]byte, error) {
 		return nil, Errorf(codes.Unimplemented, "compressed messages are not supported")
 	case size > int64(limit)+Overhead:
 		return nil, Errorf(codes.ResourceExhausted, "a message of %d bytes is over the limit of %d", size, limit)
-	case s.in.charge != nil && size > int64(s.keep):
+	case s.in.charge != nil && size > int64(s.keep.Bytes()):
 		if err := s.in.charge(int(size)); err != nil {
 			return nil, err
 		}

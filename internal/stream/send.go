@@ -91,7 +91,7 @@ func (s *Stream) write() {
 	if s.out.failed == nil {
 		_, s.out.failed = s.conn.Write(s.out.frames.Bytes())
 	}
-	if s.out.frames.Reset(); s.keep != 0 && s.out.frames.Cap() > int(s.keep) {
+	if s.out.frames.Reset(); s.keep != nil && s.out.frames.Cap() > s.keep.Bytes() {
 		s.out.frames = bytes.Buffer{}
 	}
 }

@@ -48,7 +48,7 @@ type Stream struct {
 	socket *socket.Conn
 	framer *http2.Framer
 	header Metadata
-	keep   codec.Keep
+	keep   *codec.Keep
 
 	progress    chan struct{} // a window opened, or the socket's backlog emptied
 	interrupted chan struct{}

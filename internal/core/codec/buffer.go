@@ -1,17 +1,29 @@
 package codec
 
-// Keep is the size of the largest buffer that is kept for reuse. The zero Keep is a mebibyte.
-type Keep int
+import "sync/atomic"
 
-// ClientKeep is for a node's end of a client's stream, since a node may have thousands of those.
-const ClientKeep Keep = 16 << 10
-
+// maxKept is the largest buffer that a stream with no Keep keeps for reuse.
 const maxKept = 1 << 20
+
+// Keep is the size of the largest buffer that one stream keeps for reuse. A node's end
+// of a client's stream has one, since there may be thousands of those. It may be nil.
+type Keep struct{ bytes atomic.Int64 }
+
+// Set takes effect on each buffer when that is next emptied.
+func (k *Keep) Set(bytes int) { k.bytes.Store(int64(bytes)) }
+
+// Bytes returns the size.
+func (k *Keep) Bytes() int {
+	if k == nil {
+		return maxKept
+	}
+	return int(k.bytes.Load())
+}
 
 // Emptied returns buf with no contents, for reuse. It returns nil in place of a
 // large buffer, so that one hand-over does not pin its memory for the life of a stream.
-func (k Keep) Emptied(buf []byte) []byte {
-	if cap(buf) > maxKept || k != 0 && cap(buf) > int(k) {
+func (k *Keep) Emptied(buf []byte) []byte {
+	if cap(buf) > k.Bytes() {
 		return nil
 	}
 	return buf[:0]

@@ -36,7 +36,7 @@ type Conn struct {
 	caller *ops.Caller // nil unless the other end is a client
 	sender Sender
 	meter  Meter // nil unless sender is one
-	keep   codec.Keep
+	keep   *codec.Keep
 
 	congested atomic.Bool
 
@@ -161,7 +161,7 @@ func (w *Writer) finish() *Conn {
 		c.congested.Store(n > congestedAt)
 		c.sender.Wake()
 	}
-	if c.meter != nil && c.queued() > max(c.paid, int(c.keep)) {
+	if c.meter != nil && c.queued() > max(c.paid, c.keep.Bytes()) {
 		c.pay(c.queued() / 4 * 5)
 	}
 	return c

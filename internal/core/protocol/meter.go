@@ -1,10 +1,14 @@
 package protocol
 
+import "github.com/rlnode/rlnode/internal/core/codec"
+
 // Meter is a Sender that has to account for the memory of its stream's queue.
 type Meter interface {
 	Sender
+	// Keep bounds the buffers that the stream may have without calling Queued.
+	Keep() *codec.Keep
 	// Queued is told, under the stream's lock, what the queue may grow to before the next
-	// call, unless that is small. If it returns false the queue is dropped, and stays empty.
+	// call, unless Keep covers that. If it returns false the queue is dropped, and stays empty.
 	Queued(bytes int) (keep bool)
 }
 

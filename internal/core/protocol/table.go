@@ -12,7 +12,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/rlnode/rlnode/internal/core/codec"
 	"github.com/rlnode/rlnode/internal/core/ops"
 	"github.com/rlnode/rlnode/internal/core/roster"
 )
@@ -102,7 +101,7 @@ func (t *Table) Forget(id roster.ID) { t.peers(id).Delete(id) }
 func (t *Table) Open(id roster.ID, caller *ops.Caller, s Sender) *Conn {
 	c := &Conn{table: t, Peer: t.Peer(id), caller: caller, sender: s}
 	if m, ok := s.(Meter); ok {
-		c.meter, c.keep = m, codec.ClientKeep
+		c.meter, c.keep = m, m.Keep()
 	}
 	c.Peer.direct.Store(c)
 	return c

@@ -21,6 +21,9 @@ const standing = 100 * time.Millisecond
 // speedSpan is about how far back the speed of a queue is measured.
 const speedSpan = 2 * time.Second
 
+// yieldsPerLimit is how often Run yields, for each limit's worth of work.
+const yieldsPerLimit = 8
+
 // Gate is a weighted semaphore with a queue that times out. The zero Gate
 // admits one caller at a time.
 type Gate struct {
@@ -28,6 +31,7 @@ type Gate struct {
 	limit, used int
 	queue       list.List // of *waiter, oldest first
 	queued      int       // the weight in queue
+	unyielded   int       // the weight that has run since Run last yielded
 	refusals    int64
 
 	// The queue's speed: this weight has got in from it since then.
@@ -92,13 +96,23 @@ func (g *Gate) Enter(ctx context.Context, weight int, most time.Duration) bool {
 
 // Run is Enter for work that keeps a processor busy and may never block. Such work
 // would leave before the next came, so the queue would form in Go's scheduler, where
-// nothing overtakes. Yielding once lets all that is ready to run reach the gate.
+// nothing overtakes. Yielding lets all that is ready to run reach the gate. It wakes
+// a thread, so light work yields only now and then.
 func (g *Gate) Run(ctx context.Context, weight int, most time.Duration) bool {
-	entered := g.Enter(ctx, weight, most)
-	if entered {
+	if !g.Enter(ctx, weight, most) {
+		return false
+	}
+	g.mu.Lock()
+	g.unyielded += weight
+	yield := g.unyielded >= g.limit/yieldsPerLimit
+	if yield {
+		g.unyielded = 0
+	}
+	g.mu.Unlock()
+	if yield {
 		runtime.Gosched()
 	}
-	return entered
+	return true
 }
 
 // Crowded reports whether the queue has more than will get in within wait, at the

@@ -30,6 +30,8 @@ const (
 	Waiters
 	// Connections are connections and streams, with their buffers.
 	Connections
+	// Spare is buffers that only save time.
+	Spare
 	// Probes are health checks on a connection that is no stranger. Their room is apart from the rest.
 	Probes
 	// strangers is whatever a stranger holds beyond its connection.
@@ -106,6 +108,7 @@ func New(descriptors, mostBodies int) *Account {
 	a.shares[Bodies] = newSemaphore("body_memory", "at the bound on bytes of requests in flight and unread answers")
 	a.shares[Waiters] = newSemaphore("waiter_memory", "no memory is left for waiting calls")
 	a.shares[Connections] = newSemaphore("connection_memory", "no memory is left for connections")
+	a.shares[Spare] = newSemaphore("spare_memory", "no memory is left for spare buffers")
 	a.shares[Probes] = NewSemaphore("probe_memory", probeBytes, "bytes of health checks in flight")
 	a.lobby.init(descriptors / 8)
 	return a
@@ -118,6 +121,7 @@ func (a *Account) SetLimit(bytes int64) {
 	a.shares[Bodies].max.Store(cmp.Or(a.mostBodies, bytes/2))
 	a.shares[Waiters].max.Store(bytes / 2)
 	a.shares[Connections].max.Store(bytes / 4 * 3)
+	a.shares[Spare].max.Store(bytes / 8)
 	a.lobby.places.max.Store(max(bytes/8, leastLobbyBytes))
 	if over := a.shares[Waiters].used.Load() + a.shares[Connections].used.Load() - bytes; over > 0 {
 		a.reclaim(Connections, func(int64) int64 { return over })

@@ -56,7 +56,7 @@ func (p *Partition) AppendWrite(dst []byte, op *Op, now clock.Instant) []byte {
 		dst = p.appendSiblings(dst, &at, op)
 	}
 	if op.RequestID.Hash != 0 {
-		dst = p.appendReceiptOf(dst, op.receiptID())
+		dst = p.appendReceiptOf(dst, p.receiptID(op))
 	}
 	return dst
 }

@@ -20,12 +20,14 @@ type Partition struct {
 	// following says that another node decides, and term counts the times that this has changed; see Follow.
 	following bool
 	term      uint32
-	writing   *extra       // between AppendWrite and Written
-	receipts  [2]*receipts // by the bit BriefID; nil while there are none
+	writing   *extra // between AppendWrite and Written
 	// store is nil while the partition is empty, and otherwise points to room.
 	// Keeping the store in place saves every op a cache miss.
 	store *store
 	room  store
+
+	receipts    [2]receipts // by the bit BriefID
+	lastReceipt hashedID
 }
 
 // Init ties the partition to its registry, before any other call.

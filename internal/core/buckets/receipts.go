@@ -30,14 +30,24 @@ const BriefID = 1 << 63
 // receiptID returns the ID of op's receipt, or 0 if op has no request ID. The limits of a
 // partition share its receipts, and a Go client chooses its hashes. So the limit's name goes
 // in by a hash that cannot be steered, or a caller could find or plant a receipt of a limit that is not its own.
-func (op *Op) receiptID() uint64 {
-	id := op.RequestID.Hash
-	if id == 0 {
+func (p *Partition) receiptID(op *Op) uint64 {
+	hash, last := op.RequestID.Hash, &p.lastReceipt
+	if hash == 0 {
 		return 0
 	}
-	var room [8 + bucket.MaxNameBytes]byte
-	sum := sha256.Sum256(append(codec.Fixed(room[:0], id), op.Spec.Name...))
-	return max(binary.LittleEndian.Uint64(sum[:])&^BriefID, 1) | id&BriefID
+	if hash != last.hash || op.Spec.Name != last.limit {
+		var room [8 + bucket.MaxNameBytes]byte
+		sum := sha256.Sum256(append(codec.Fixed(room[:0], hash), op.Spec.Name...))
+		*last = hashedID{hash, op.Spec.Name, max(binary.LittleEndian.Uint64(sum[:])&^BriefID, 1) | hash&BriefID}
+	}
+	return last.id
+}
+
+// hashedID is a result of receiptID, which one op needs several times.
+type hashedID struct {
+	hash  uint64
+	limit string
+	id    uint64
 }
 
 func receiptLife(id uint64) time.Duration {
@@ -69,28 +79,8 @@ const (
 	datingSlack = 5 * time.Second
 )
 
-// receipts is those of one partition that have one lifetime, oldest first, so they expire from the front.
-type receipts struct {
-	list    []receipt
-	dropped uint32            // how many have left the front of list
-	numbers map[uint64]uint32 // by ID: the place in list, plus dropped
-	peak    int               // of len(list), since a map does not shrink
-}
-
 // findReceipt returns the receipt for id, however old or undone, or nil.
-func (p *Partition) findReceipt(id uint64) *receipt {
-	t := p.receipts[id/BriefID]
-	if t == nil {
-		return nil
-	}
-	if last := &t.list[len(t.list)-1]; last.id == id {
-		return last
-	}
-	if number, ok := t.numbers[id]; ok {
-		return &t.list[number-t.dropped]
-	}
-	return nil
-}
+func (p *Partition) findReceipt(id uint64) *receipt { return p.receipts[id/BriefID].find(id) }
 
 func (r *receipt) live(now clock.Instant) bool {
 	return r != nil && r.calls > 0 && now.Sub(r.at) < receiptLife(r.id)
@@ -98,7 +88,7 @@ func (r *receipt) live(now clock.Instant) bool {
 
 // receiptOf returns the receipt for op's request ID, or nil.
 func (p *Partition) receiptOf(op *Op) *receipt {
-	if r := p.findReceipt(op.receiptID()); r.live(p.now) {
+	if r := p.findReceipt(p.receiptID(op)); r.live(p.now) {
 		return r
 	}
 	return nil
@@ -106,56 +96,24 @@ func (p *Partition) receiptOf(op *Op) *receipt {
 
 // addReceipt makes r the receipt for its ID.
 func (p *Partition) addReceipt(r *receipt) {
-	t := p.receipts[r.id/BriefID]
-	if t == nil {
-		t = &receipts{numbers: map[uint64]uint32{}}
-		p.receipts[r.id/BriefID] = t
-	}
-	t.numbers[r.id] = t.dropped + uint32(len(t.list))
-	t.list = append(t.list, *r)
-	t.peak = max(t.peak, len(t.list))
+	p.receipts[r.id/BriefID].add(r)
 	p.registry.countReceipts(1)
 }
 
 // expireReceipts drops up to budget of the receipts in p.receipts[table] that are too old.
 func (p *Partition) expireReceipts(table, budget int) (dropped int) {
-	t := p.receipts[table]
-	if t == nil {
-		return 0
-	}
-	for ; dropped < min(budget, len(t.list)) && !t.list[dropped].live(p.now); dropped++ {
-		if id := t.list[dropped].id; t.numbers[id] == t.dropped {
-			delete(t.numbers, id)
-		}
-		t.dropped++
-	}
-	t.list = t.list[dropped:]
+	dropped = p.receipts[table].expire(p.now, budget)
 	p.registry.countReceipts(-dropped)
-	if len(t.list) <= t.peak/2 {
-		p.clearReceipts(table)
-		for i := range t.list {
-			p.addReceipt(&t.list[i])
-		}
-	}
 	return dropped
 }
 
 func (p *Partition) clearReceipts(table int) {
-	if t := p.receipts[table]; t != nil {
-		p.registry.countReceipts(-len(t.list))
-		p.receipts[table] = nil
-	}
+	p.registry.countReceipts(-p.receipts[table].len())
+	p.receipts[table] = receipts{}
 }
 
 // Receipts returns the number of request IDs that the partition remembers.
-func (p *Partition) Receipts() (n int) {
-	for _, t := range p.receipts {
-		if t != nil {
-			n += len(t.list)
-		}
-	}
-	return n
-}
+func (p *Partition) Receipts() int { return p.receipts[0].len() + p.receipts[1].len() }
 
 func (reg *Registry) countReceipts(n int) {
 	if bytes := int64(n) * receiptBytes; n != 0 {
@@ -205,7 +163,7 @@ func (p *Partition) applyOnce(op *Op, now clock.Instant, res *Result) {
 		return
 	}
 	res.Changed = true
-	made := receipt{id: op.receiptID(), at: p.now, print: op.RequestID.Print, calls: 1, hold: op.Hold, remaining: res.Remaining, held: res.Held, reset: res.Reset}
+	made := receipt{id: p.receiptID(op), at: p.now, print: op.RequestID.Print, calls: 1, hold: op.Hold, remaining: res.Remaining, held: res.Held, reset: res.Reset}
 	if r != nil {
 		made.calls += r.calls // the last word on an earlier call must not free this permit
 	}
@@ -214,7 +172,7 @@ func (p *Partition) applyOnce(op *Op, now clock.Instant, res *Result) {
 
 // FirstHold returns the hold of the call that op repeats.
 func (p *Partition) FirstHold(op *Op) HoldID {
-	if r := p.findReceipt(op.receiptID()); r != nil {
+	if r := p.findReceipt(p.receiptID(op)); r != nil {
 		return r.hold
 	}
 	return HoldID{}
@@ -260,9 +218,9 @@ func (p *Partition) appendReceiptOf(dst []byte, id uint64) []byte {
 }
 
 func (p *Partition) appendReceipts(dst []byte) []byte {
-	for _, t := range p.receipts {
-		for i := 0; t != nil && i < len(t.list); i++ {
-			if r := &t.list[i]; r.live(p.now) && p.findReceipt(r.id) == r {
+	for table := range p.receipts {
+		for r := range p.receipts[table].all {
+			if r.live(p.now) && p.findReceipt(r.id) == r {
 				dst = r.appendRecord(dst, p.now)
 			}
 		}

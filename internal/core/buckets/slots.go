@@ -109,7 +109,7 @@ func (x *extra) dropSlots() {
 
 // cancelSlot frees a slot. A repeat of its request ID then has to book afresh.
 func (c *call) cancelSlot(h *hold) {
-	if r := c.p.findReceipt(c.op.receiptID()); r != nil && r.hold == h.id {
+	if r := c.p.findReceipt(c.p.receiptID(&c.op)); r != nil && r.hold == h.id {
 		r.calls = 0
 	}
 	c.res.Held = c.extra.remove(h).amount

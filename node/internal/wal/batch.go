@@ -12,6 +12,7 @@ type batch struct {
 	label      string // of the generation
 	frames     []byte // empty, or a stamp followed by other frames
 	appended   int    // bytes of records that came by Append
+	synced     int    // bytes of frames that the tail has
 
 	touched  partitionSet // These partitions have a frame in the batch.
 	replaced partitionSet // These need nothing from before the batch.
@@ -20,7 +21,7 @@ type batch struct {
 
 func (b *batch) add(kind byte, partition int, records []byte) {
 	if len(b.frames) == 0 {
-		b.frames = binary.BigEndian.AppendUint64(append(b.frames, stampFrame), 0)
+		b.frames = appendStamp(b.frames, 0)
 	}
 	b.frames = binary.BigEndian.AppendUint16(append(b.frames, kind), uint16(partition))
 	b.frames = append(binary.AppendUvarint(b.frames, uint64(len(records))), records...)
@@ -38,8 +39,14 @@ func (b *batch) add(kind byte, partition int, records []byte) {
 // stamp dates the batch, once its last frame is in.
 func (b *batch) stamp(now time.Time) {
 	if len(b.frames) > 0 {
-		binary.BigEndian.PutUint64(b.frames[1:], uint64(now.UnixNano()))
+		appendStamp(b.frames[:0], now.UnixNano())
 	}
+}
+
+const stampBytes = 1 + 8
+
+func appendStamp(frames []byte, wall int64) []byte {
+	return binary.BigEndian.AppendUint64(append(frames, stampFrame), uint64(wall))
 }
 
 type partitionSet [partitions / 64]uint64

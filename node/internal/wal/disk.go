@@ -14,6 +14,7 @@ const (
 	stateFile = "state.db"
 	copyFile  = "state.db.new"
 	lockFile  = "lock"
+	tailFile  = "tail"
 )
 
 // disk is the files of a data directory. The caller serialises its use.
@@ -22,6 +23,7 @@ type disk struct {
 	lock   *os.File // also holds the number of the last commit; see acknowledge
 	db     *bbolt.DB
 	head   head
+	tail   tail
 	values values // the meta bucket as last committed
 	needs  needs
 
@@ -46,8 +48,7 @@ type change struct {
 }
 
 func (d *disk) changedBy(c *change) bool {
-	return len(c.values) > 0 ||
-		len(d.head.spans) > 0 && d.head.spans[0].generation < c.dropBefore ||
+	return len(c.values) > 0 || d.head.hasBefore(c.dropBefore) ||
 		slices.ContainsFunc(c.batches, func(b batch) bool { return len(b.frames) > 0 })
 }
 
@@ -78,6 +79,7 @@ func (d *disk) commit(c *change) error {
 		return err
 	}
 	d.head, d.needs, d.behind = h, needs, false
+	d.tail.entries, d.tail.end = 0, 0
 	d.values.apply(changes)
 	return d.acknowledge()
 }
@@ -162,13 +164,17 @@ func update(db *bbolt.DB, fn func(log, meta *bbolt.Bucket) error) error {
 	})
 }
 
-const behindBit = 1 << 63
+// The parts of the note in the lock file, above the number of the last commit.
+const (
+	entriesShift = 48
+	behindBit    = 1 << 63
+)
 
-// acknowledge notes in the lock file that the last commit is on disk.
+// acknowledge notes in the lock file that the last commit, and the entries of the tail after it, are on disk.
 //
 // When its newest meta page is unreadable, bbolt opens the commit before. That
 // is right after a torn write, and loses acknowledged state after damage. The
-// note tells the two apart. It is never ahead of the disk, so it needs no sync.
+// note tells the two apart, in the tail too. It is never ahead of the disk, so it needs no sync.
 //
 // Its top bit says that a later commit has failed. The note is overwritten in
 // place, which a full disk still allows.
@@ -179,7 +185,7 @@ func (d *disk) acknowledge() error {
 		}
 		d.renamed = false
 	}
-	note := d.head.commits
+	note := d.head.commits | d.tail.entries<<entriesShift
 	if d.behind {
 		note |= behindBit
 	}
@@ -234,6 +240,9 @@ func (d *disk) close() error {
 	var err error
 	if d.db != nil {
 		err = d.db.Close()
+	}
+	if d.tail.file != nil {
+		err = errors.Join(err, d.tail.file.Close())
 	}
 	return errors.Join(err, d.lock.Sync(), d.lock.Close())
 }

@@ -88,6 +88,10 @@ func (h *head) sizeOf(generation int) int64 {
 	return 0
 }
 
+func (h *head) hasBefore(generation int) bool {
+	return len(h.spans) > 0 && h.spans[0].generation < generation
+}
+
 func (h *head) contains(piece uint64) bool {
 	return slices.ContainsFunc(h.spans, func(s span) bool { return s.first <= piece && piece < s.end })
 }

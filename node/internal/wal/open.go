@@ -17,7 +17,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 )
 
-// openDisk locks dir, checks its state and copies it to a new file.
+// openDisk locks dir, checks its state and copies it, with the tail, to a new file.
 //
 // bbolt has no checksums on its own structures and trusts them when it writes.
 // So a file from before is only ever read, and only what passes is carried over.
@@ -35,7 +35,8 @@ func openDisk(dir string) (_ *disk, meta values, err error) {
 			_ = d.close()
 		}
 	}()
-	if err := d.openState(); err != nil {
+	tail, err := d.openState()
+	if err != nil {
 		return nil, nil, err
 	}
 	if meta, err = d.named(); err != nil {
@@ -50,21 +51,38 @@ func openDisk(dir string) (_ *disk, meta values, err error) {
 	if err := d.startCopy(); err != nil {
 		return nil, nil, err
 	}
-	for d.copy != nil {
+	for d.copy.tail = tail; d.copy != nil; {
 		if err := d.copySome(8 * copyBytes); err != nil {
 			return nil, nil, err
 		}
 	}
-	return d, meta, d.acknowledge()
+	if err := d.acknowledge(); err != nil {
+		return nil, nil, err
+	}
+	return d, meta, d.tail.open(dir)
 }
 
-// openState opens the state file for reading, if there should be one, and reads its head.
-func (d *disk) openState() error {
-	acked, err := d.acknowledged()
+// openState opens the state file, and returns the frames of the tail that follow it.
+// It makes sure that the two have all that was acknowledged.
+func (d *disk) openState() (tail []byte, err error) {
+	note, err := d.acknowledged()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	d.behind, acked = acked&behindBit != 0, acked&^behindBit
+	d.behind = note&behindBit != 0
+	commit, entries := note&(1<<entriesShift-1), note&^behindBit>>entriesShift
+	if err := d.openStateFile(commit); err != nil || len(d.head.spans) == 0 {
+		return nil, err
+	}
+	tail, found, err := readTail(d.dir, d.head.commits)
+	if err == nil && d.head.commits == commit && found < entries {
+		return nil, damaged("the file %q has %d entries that pass their checksums, but %d were acknowledged", tailFile, found, entries)
+	}
+	return tail, err
+}
+
+// openStateFile opens the state file for reading, if there should be one, and reads its head.
+func (d *disk) openStateFile(acked uint64) error {
 	file, err := os.Open(filepath.Join(d.dir, stateFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		if acked > 0 {
@@ -91,7 +109,7 @@ func (d *disk) openState() error {
 	return err
 }
 
-// acknowledged returns the commit that acknowledge last noted, or 0.
+// acknowledged returns what acknowledge last noted, or 0.
 func (d *disk) acknowledged() (uint64, error) {
 	note, err := io.ReadAll(io.LimitReader(d.lock, pageSize))
 	if err != nil {

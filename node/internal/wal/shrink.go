@@ -29,6 +29,7 @@ type rewrite struct {
 	db   *bbolt.DB
 	next uint64 // The pieces below this number have been copied.
 	seen uint64 // head.next at the last step
+	tail []byte // frames that an earlier process left for the last generation
 }
 
 // shrink takes one step toward a smaller file, if one is due. A failure costs
@@ -92,6 +93,9 @@ func (d *disk) copySome(budget int) error {
 			return err
 		}
 		if err := d.dropStale(log); err != nil {
+			return err
+		}
+		if err := extend(log, &d.head, &d.needs, &batch{generation: len(d.head.spans) - 1, frames: c.tail}); err != nil {
 			return err
 		}
 		meta.FillPercent = 1

@@ -4,7 +4,7 @@
 // The records form a log inside one bbolt file. A commit adds to the end of
 // the log, snapshots of partitions make its start obsolete, and the obsolete
 // start is cut off. A generation is the part of the log that was written
-// between one Open or Rotate and the next.
+// between one Open or Rotate and the next. Between commits, Sync is served by the tail.
 package wal
 
 import (
@@ -216,7 +216,7 @@ func (s *Store) Replace(partition int, records []byte) {
 	s.open.add(replaceFrame, partition, records)
 }
 
-// Sync asks for a commit now, and returns the ticket that flushed will report.
+// Sync asks for a write to the disk now, and returns the ticket that flushed will report.
 // The ticket covers every Append, Replace, Dirty, SetMeta and DropEarlier that
 // came before it. Tickets rise. One that is taken after Close has begun may never be reported.
 func (s *Store) Sync() (ticket uint64) {

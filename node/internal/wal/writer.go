@@ -91,6 +91,9 @@ func (w *writer) commit(tick bool) error {
 		}
 		w.snapshot(partition)
 	}
+	if !tick && !failing && w.syncTail() {
+		return nil
+	}
 	if w.snapshot != nil {
 		w.compact(tick)
 	}
@@ -105,6 +108,23 @@ func (w *writer) commit(tick bool) error {
 	}
 	w.finish(&c, err, tick)
 	return err
+}
+
+// syncTail puts what is pending in the tail, and reports whether that was enough. It
+// is when only frames are pending, of the generation that the state file ends with.
+// After an error it is not, so the commit that follows says whether the disk works.
+func (w *writer) syncTail() bool {
+	w.diskMu.Lock()
+	defer w.diskMu.Unlock()
+	d, b := w.disk, &w.open
+	w.mu.Lock()
+	enough := !w.closed && len(w.unsaved) == 0 && len(w.sealed) == 0 && !d.head.hasBefore(w.dropBefore) && d.head.sizeOf(b.generation) > 0
+	fresh := enough && b.synced < len(b.frames)
+	if fresh {
+		enough, b.synced = d.tail.prepare(b.frames[max(b.synced, stampBytes):], w.now()), len(b.frames)
+	}
+	w.mu.Unlock()
+	return enough && (!fresh || d.tail.write(d.head.commits) == nil && d.acknowledge() == nil)
 }
 
 // take empties the buffer into a change, whose last batch is the open one.

@@ -73,6 +73,12 @@ func (t *Table) Flush() {
 // other goroutines add to it. Otherwise the frame's reader sends it.
 func (t *Table) BusyUntil(at clock.Instant) { t.wakes.busyUntil.Store(int64(at)) }
 
+// Together calls queue as if it were reading a frame, so that what it queues for one stream leaves as one frame.
+func (t *Table) Together(now clock.Instant, queue func()) {
+	defer t.finishReading(t.startReading(now))
+	queue()
+}
+
 func (t *Table) startReading(now clock.Instant) (tell func(Sender)) {
 	w := &t.wakes
 	w.mu.Lock()

@@ -240,7 +240,7 @@ func (r *Replica) Flushed(ticket uint64, err error, now clock.Instant) {
 		d.stored = max(d.stored, ticket)
 	}
 	d.mu.Unlock()
-	r.resume(func(a *awaiting) bool { return a.ticket <= ticket }, err != nil)
+	r.Links.Together(now, func() { r.resume(func(a *awaiting) bool { return a.ticket <= ticket }, err != nil) })
 	if news {
 		r.Changed(now)
 	}

@@ -64,6 +64,11 @@ func (w *world) operate(first bool) (acted bool) {
 	}
 	var forgotten []*host
 	for _, p := range w.absent() {
+		if at := slices.IndexFunc(w.hosts, func(h *host) bool { return h.disk == p.disk }); w.brittle && at >= 0 && !w.hosts[at].running() {
+			acted = true
+			w.start(w.hosts[at])
+			continue
+		}
 		at := slices.IndexFunc(w.hosts, func(h *host) bool { return h.name == p.name })
 		idle := at >= 0 && !w.hosts[at].running()
 		if acted = true; idle && (w.oneIn(2) || len(w.running()) == 0) {
@@ -110,12 +115,13 @@ func (w *world) introduce() (strangers bool) {
 	return strangers
 }
 
-// absent returns the dead nodes that a running one remembers, and whose place nothing has taken.
+// absent returns the dead nodes that a running one waits for, and whose place nothing has taken.
 func (w *world) absent() []*process {
 	var absent []*process
 	for _, p := range w.running() {
 		for _, q := range w.remembered(p) {
-			if q.dead && !slices.Contains(absent, q) && !w.replaced(q) {
+			back := slices.ContainsFunc(p.view.Missing, func(m roster.Missing) bool { return m.ID == q.id && !p.view.Awaits(&m) })
+			if q.dead && !back && !slices.Contains(absent, q) && !w.replaced(q) {
 				absent = append(absent, q)
 			}
 		}

@@ -29,8 +29,6 @@ type scenario struct {
 	load    *load
 	// reckless lets chaos seek out the cases in which no node can tell that a cluster runs elsewhere.
 	reckless bool
-	// brittle has chaos run beside disks that keep failing, and destroy none, so that no durable yes is excused.
-	brittle bool
 }
 
 // play runs one seed to its end.

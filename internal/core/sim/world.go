@@ -69,6 +69,8 @@ type world struct {
 	troubledAt time.Duration   // when there last was a fault, or the cluster was not whole
 	calms      []time.Duration // see watchCalm
 	stranded   map[int]bool    // the partitions whose every holder a split has cut off from the quorum
+	// brittle says that some disks keep failing, and that none is destroyed, so that no durable yes is excused.
+	brittle bool
 
 	lineage
 	excuses

@@ -77,7 +77,6 @@ func Dial(ctx context.Context, cfg Config) (*Client, error) {
 		return nil, err
 	}
 	c.calls = limiter.Caller{Clock: now, Policy: r.Policy, Forwarder: r.Forwarder, Stats: counts, Observer: cfg.Observer, Publish: c.publish}
-	c.calls.Extend = func(x limiter.Extension) error { return c.admin.ExtendHorizon(x.Op, x.Limit, x.Group, x.Span) }
 	running, stop := context.WithCancel(context.Background())
 	c.router, c.admin.Router, c.admin.Closed = r, r, running.Done()
 	c.stop, c.close = stop, sync.OnceFunc(c.shutDown)

@@ -67,7 +67,7 @@ func (n *Node) answerClient(from protocol.Origin, body []byte) {
 	body = bytes.Clone(body)
 	respond := func(reply []byte) { from.Via.Send(from.ID, protocol.Reply, reply) }
 	started := n.queries.clients.start(func() {
-		answer := func() { respond(admin.Serve(n.stopping, forClients{n}, from.Caller, n.record, body)) }
+		answer := func() { respond(admin.Serve(n.stopping, n, from.Caller, n.record, body)) }
 		if err := bounds.Answer(n.stopping, admin.OpOf(body), len(body), answer); err != nil {
 			respond(admin.Refuse(body, err))
 		}

@@ -227,13 +227,6 @@ func (n *Node) SetScale(limit string, factor float64) error {
 	return n.change(func(wall int64) ([]byte, error) { return n.calls.Policy.SetScale(limit, factor, wall) })
 }
 
-// forClients is a Node with the call that only a limiter makes, its own or a client's.
-type forClients struct{ *Node }
-
-func (n forClients) ExtendHorizon(limit string, group uint8, span time.Duration) error {
-	return n.change(n.calls.Policy.ExtendHorizon(limit, group, span))
-}
-
 func (n *Node) change(apply policy.Change) error {
 	if n.stopping.Err() != nil {
 		return errors.Join(bucket.ErrUnavailable, errors.New("closed"))

@@ -142,7 +142,6 @@ func (n *Node) assemble(bed hooks.Bed) (err error) {
 	})
 	n.calls = limiter.Caller{
 		Clock: n.clock, Policy: rules, Forwarder: n.machine.Forwarder, Stats: counts, Observer: cfg.Observer,
-		Extend:  func(x limiter.Extension) error { return forClients{n}.ExtendHorizon(x.Limit, x.Group, x.Span) },
 		Publish: n.publish, Refusals: refusals, NoDisk: n.disk == nil,
 	}
 	if n.disk != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/rlnode/rlnode/internal/core/codec"
 	"github.com/rlnode/rlnode/internal/core/policy"
 	"github.com/rlnode/rlnode/internal/core/protocol"
+	"github.com/rlnode/rlnode/internal/core/replica"
 	"github.com/rlnode/rlnode/internal/core/roster"
 )
 
@@ -17,6 +18,8 @@ const (
 	// changeTimeout bounds each round of a change, in which it is sent again every changeRetry.
 	changeTimeout = time.Second
 	changeRetry   = 200 * time.Millisecond
+	// horizonLinger is how long a durable horizon that a quorum has waits for the other members in reach.
+	horizonLinger = 100 * time.Millisecond
 )
 
 // change is an override or a scale on its way to being acknowledged. It takes
@@ -34,12 +37,33 @@ type change struct {
 	stored   []roster.ID
 	deadline clock.Instant
 	retryAt  clock.Instant
+	needs    storage
+	// From lingerTo on, a quorum is enough. Until then every member in reach must have it.
+	lingerTo clock.Instant
+}
+
+// storage is where a member must have a change before it acknowledges it.
+type storage uint8
+
+const (
+	onDisk storage = iota
+	// The others are for horizons, which need outlive only what their buckets do. A
+	// check waits for them, and a disk that is failing must not make it fail.
+	onWorkingDisk
+	inMemory
+	storages
+)
+
+// keeps reports whether this node has a change, whose commit has the given ticket, where it must.
+func (m *Machine) keeps(needs storage, ticket uint64) bool {
+	return needs == inMemory || m.Replica.Stored(ticket) || needs == onWorkingDisk && m.Replica.DiskFailing()
 }
 
 // receipt is an acknowledgement that waits for this node's disk.
 type receipt struct {
 	to         roster.ID
 	id, ticket uint64
+	needs      storage
 }
 
 // ChangeSettings makes a change of overrides or scales that outlives whatever
@@ -49,15 +73,46 @@ type receipt struct {
 func (m *Machine) ChangeSettings(apply policy.Change, done func(error), now clock.Instant) {
 	m.settings.mu.Lock()
 	defer m.settings.mu.Unlock()
-	c := &change{apply: apply, done: done}
+	c := &change{apply: apply, done: done, needs: onDisk}
 	m.beginRound(c, now)
 	m.settings.changes = append(m.settings.changes, c)
 	m.tendChanges(now)
 }
 
+// extendHorizons has a quorum store those that the replica has asked for. They
+// outrank each other by their ends, so they skip the first round.
+func (m *Machine) extendHorizons(round *replica.HorizonRound, now clock.Instant) {
+	all := make([]policy.Extension, len(round.Wanted))
+	for i, w := range round.Wanted {
+		all[i] = policy.Extension{Horizon: w.Horizon, Until: m.cfg.Registry.Wall(w.Until).UnixNano(), Doubt: w.Doubt}
+	}
+	c := &change{needs: inMemory, done: func(err error) { m.Replica.HorizonsStored(round, err) }}
+	if round.Durable {
+		c.needs = onWorkingDisk
+	}
+	m.settings.mu.Lock()
+	defer m.settings.mu.Unlock()
+	c.delta = m.cfg.Policy.ExtendHorizons(all, m.cfg.Registry.Wall(now).UnixNano())
+	m.spread(c, now)
+	if c.lingerTo = now; round.Durable { // Some of a quorum may have it in memory alone.
+		c.lingerTo = now.Add(horizonLinger)
+	}
+	m.settings.changes = append(m.settings.changes, c)
+	m.tendChanges(now)
+}
+
+// spread begins the round that carries c, which Policy has taken.
+func (m *Machine) spread(c *change, now clock.Instant) {
+	m.pushChange(c.delta)
+	c.ticket = m.saveSettings()
+	m.beginRound(c, now)
+	m.sendChange(c, now) // even if this node is a quorum: one that is about to join must have it too
+}
+
 func (m *Machine) beginRound(c *change, now clock.Instant) {
 	m.settings.rounds++
 	c.id, c.stored, c.deadline, c.retryAt = m.settings.rounds, nil, now.Add(changeTimeout), now
+	c.lingerTo = c.deadline
 }
 
 // tendChanges sends the acknowledgements that are due, and moves this node's own changes on.
@@ -65,7 +120,7 @@ func (m *Machine) beginRound(c *change, now clock.Instant) {
 func (m *Machine) tendChanges(now clock.Instant) {
 	s := &m.settings
 	s.receipts = slices.DeleteFunc(s.receipts, func(r receipt) bool {
-		if !m.Replica.Stored(r.ticket) {
+		if !m.keeps(r.needs, r.ticket) {
 			return m.Replica.DiskFailing()
 		}
 		m.Links.Find(r.to).Send(protocol.SettingsStored, codec.Uint(codec.Uint(nil, r.id), m.cfg.Policy.HighestStamp()))
@@ -83,7 +138,7 @@ func (m *Machine) tendChanges(now clock.Instant) {
 func (m *Machine) advanceChange(c *change, now clock.Instant) (finished bool, err error) {
 	v := m.View()
 	has := func(e *roster.Member) bool {
-		return slices.Contains(c.stored, e.ID) || e.ID == m.cfg.Self.ID && m.Replica.Stored(c.ticket)
+		return slices.Contains(c.stored, e.ID) || e.ID == m.cfg.Self.ID && m.keeps(c.needs, c.ticket)
 	}
 	quorum := v != nil && v.Quorum(has)
 	switch {
@@ -91,12 +146,9 @@ func (m *Machine) advanceChange(c *change, now clock.Instant) (finished bool, er
 		if c.delta, err = c.apply(m.cfg.Registry.Wall(now).UnixNano()); err != nil {
 			return true, err
 		}
-		m.pushChange(c.delta)
-		c.ticket = m.saveSettings()
-		m.beginRound(c, now)
-		m.sendChange(c, now) // even if this node is a quorum: one that is about to join must have it too
+		m.spread(c, now)
 		return m.advanceChange(c, now)
-	case quorum && !onlyCopy(v, has) && (now >= c.deadline || !m.inReachWithout(v, has)):
+	case quorum && !onlyCopy(v, has) && (now >= c.lingerTo || !m.inReachWithout(v, has)):
 		return true, nil
 	case c.delta == nil && (now >= c.deadline || v == nil || m.Phase().Down()):
 		return true, fmt.Errorf("%w: no majority of the cluster is in reach, so nothing was changed", bucket.ErrUnavailable)
@@ -120,7 +172,7 @@ func (m *Machine) inReachWithout(v *roster.View, has func(*roster.Member) bool) 
 // sendChange sends c's round to the nodes in reach that have not answered it.
 func (m *Machine) sendChange(c *change, now clock.Instant) {
 	c.retryAt = now.Add(changeRetry)
-	body := append(codec.Uint(nil, c.id), c.delta...)
+	body := append(codec.Uint(codec.Uint(nil, c.id), uint64(c.needs)), c.delta...)
 	m.mu.Lock()
 	inReach := slices.Collect(m.members.InReach)
 	m.mu.Unlock()
@@ -151,6 +203,8 @@ func (m *Machine) receiveChange(from protocol.Origin, kind protocol.Control, bod
 	r := receipt{to: from.ID, id: in.Uint()}
 	if kind == protocol.SettingsStored {
 		m.cfg.Policy.NoteStamp(in.Uint())
+	} else {
+		r.needs = storage(in.Below(int(storages)))
 	}
 	if in.Err() != nil {
 		return fmt.Errorf("change of settings: %w", in.Err())

@@ -21,11 +21,14 @@ func (m *Machine) doubts(v *roster.View) []buckets.Doubt {
 	all := make([]buckets.Doubt, v.Partitions())
 	for i := range v.Doubts {
 		d := &v.Doubts[i]
-		at := m.members.DoubtSince(d.Number).Add(membership.LeaseOverrun(d.Peak) + forward.LeaseLife)
+		at := m.members.DoubtSince(d.Number).Add(membership.LeaseOverrun(d.Peak) + max(forward.LeaseLife, buckets.DoubtLead))
 		if at == 0 { // which would mean no doubt
 			at++
 		}
 		for p := range d.Each(len(all)) {
+			if len(d.Partitions) > 0 { // A branch's doubt is about what its nodes never heard of, so no horizon of theirs bears on it.
+				all[p].Number = max(all[p].Number, d.Number)
+			}
 			since := &all[p].All
 			if d.Stage == roster.Lost {
 				since = &all[p].Short

@@ -91,6 +91,8 @@ type Machine struct {
 	inDoubt int           // partitions, as last logged
 	skewed  bool          // as last logged
 	step    walltime.Step // the last of the trusted time
+
+	horizonStep walltime.Step // the last that horizons have been moved by
 }
 
 // New returns a node that knows no one yet. Call Tick to start it.
@@ -137,15 +139,19 @@ func (m *Machine) Tick(now clock.Instant) {
 		m.Replica.DropEarlier(func() bool { return m.members.DropPast(now) })
 	}
 	m.cfg.Alarm(m.due.At())
+	member := m.member
 	m.mu.Unlock()
 	m.flushPushes()
 	if due {
-		m.tendSettings(now)
+		m.tendSettings(member, now)
 		m.tendClients(now)
 	}
 	m.replay(now)
 	m.Replica.Tick(now)
 	m.Forwarder.Tick(now)
+	for _, round := range m.Replica.TakeHorizons() {
+		m.extendHorizons(round, now)
+	}
 	if frame := m.loop.Take(m.frame); frame != nil {
 		m.frame = frame
 		if err := m.Receive(m.loop, frame, now); err != nil {
@@ -181,6 +187,10 @@ func (m *Machine) applyCalendar() {
 	if m.cfg.Registry.SetCalendar(reading); reading.Step != m.step {
 		m.step = reading.Step
 		m.Replica.Redate()
+	}
+	if m.member && m.step != m.horizonStep { // The time of a node that is no member may be its own clock's alone.
+		m.horizonStep = m.step
+		m.cfg.Policy.StepHorizons(m.step)
 	}
 	skewed := calendar.Skew().Abs() > maxSkew
 	if skewed && !m.skewed {

@@ -91,11 +91,17 @@ func (m *Machine) mergeFromNode(records []byte, now clock.Instant) (changed, tak
 	return changed, err == nil
 }
 
-func (m *Machine) tendSettings(now clock.Instant) {
-	m.cfg.Policy.Expire(now)
+func (m *Machine) expireOverrides(now clock.Instant) {
 	if expired := m.cfg.Policy.ExpireOverrides(m.cfg.Registry.Wall(now).UnixNano()); expired != nil {
 		m.pushChange(expired) // A client has no trusted time of its own.
 		m.wake(now.Add(time.Millisecond))
+	}
+}
+
+func (m *Machine) tendSettings(member bool, now clock.Instant) {
+	// An expiry spreads, and cannot be taken back. Until a node is a member, its time may be its own clock's alone.
+	if m.cfg.Policy.Expire(now); member {
+		m.expireOverrides(now)
 	}
 	m.saveSettings()
 	s := &m.settings

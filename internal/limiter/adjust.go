@@ -25,7 +25,6 @@ func (c *Caller) single(ctx context.Context, kind buckets.Kind, req bucket.Reque
 	case kind == buckets.Peek:
 		d.Used = l.Out.Held
 	case kind == buckets.Charge:
-		c.extendHorizons(&k.tx)
 		c.Stats.Limit(l.Op.Spec).CountCost(l.Op.Key, l.Op.Cost)
 	case kind == buckets.Refund:
 		c.Stats.Limit(l.Op.Spec).CountCost(l.Op.Key, -l.Out.Held)
@@ -63,9 +62,6 @@ func (c *Caller) onKey(ctx context.Context, kind buckets.Kind, req *bucket.Reque
 		}
 	}
 	if kind == buckets.Pause {
-		if err := c.awaitHorizons(ctx, &k.tx); err != nil {
-			return failed(err), err
-		}
 		c.Stats.Limit(targets[0].Spec).Pauses.Add(1)
 	}
 	return d, nil

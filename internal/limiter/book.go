@@ -39,13 +39,7 @@ func (c *Caller) Book(ctx context.Context, within time.Duration, reqs ...bucket.
 	if err = c.finish(ctx, k, c.Clock.Now(), &b.Decision); !b.Allowed {
 		return b, err
 	}
-	token := c.tokenOf(&k.tx)
-	if err := c.awaitHorizons(ctx, &k.tx); err != nil {
-		// A slot that nobody is told of only goes unused, so a failure to free it is no worse.
-		go func() { _, _ = c.Cancel(context.WithoutCancel(ctx), token) }()
-		return bucket.Booking{Decision: failed(err)}, err
-	}
-	b.Delay, b.Token = k.tx.Delay(c.Clock.Now()), token
+	b.Delay, b.Token = k.tx.Delay(c.Clock.Now()), c.tokenOf(&k.tx)
 	return b, err
 }
 

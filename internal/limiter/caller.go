@@ -30,8 +30,6 @@ type Caller struct {
 	Refusals  *stats.Refusals // may be nil
 	// Publish sends a throttle to every member.
 	Publish func(ctx context.Context, delta []byte) error
-	// Extend returns once a quorum has stored the horizon, or has failed to.
-	Extend func(Extension) error
 	// NoDisk makes a durable rule an error: this node could not keep it.
 	NoDisk bool
 
@@ -39,7 +37,6 @@ type Caller struct {
 	spare    sync.Pool // of *call
 	batches  sync.Pool // of *batch
 	batchers [2]batcher
-	horizons horizons
 	window   window
 }
 

@@ -99,8 +99,6 @@ func (c *Caller) verdict(tx *forward.Transaction, d *bucket.Decision) (err error
 	}
 	if d.Allowed {
 		d.Permit, d.PermitFor = c.permitOf(tx)
-	} else {
-		c.extendHorizons(tx) // The refusal may have banned the key.
 	}
 	return err
 }

@@ -63,7 +63,6 @@ func (c *Caller) importBatch(ctx context.Context, records []backup.Bucket) (err 
 		if l := &b.requests[i]; l.Out.Fault != 0 || l.Out.Status != buckets.Granted {
 			return notImported(l)
 		}
-		c.extendHorizons(&b.txs[i])
 	}
 	return nil
 }

@@ -112,7 +112,6 @@ func (c *Caller) settle(ctx context.Context, token string, price func([]forward.
 	if err := c.run(ctx, k, c.Clock.Now()); err != nil {
 		return failed(err), err
 	}
-	c.extendHorizons(&k.tx)
 	for i := range k.tx.Requests {
 		var one bucket.Decision
 		l := &k.tx.Requests[i]

@@ -144,9 +144,6 @@ func (c *call) describe() {
 	if c.booked() > 0 && !c.op.IgnoreSlots {
 		c.describeSlots()
 	}
-	if c.op.Kind.mayOwe() {
-		c.describeDebt()
-	}
 	if c.doubt.active() {
 		c.res.Remaining, c.res.Reset = min(c.res.Remaining, c.doubtRemaining()), max(c.res.Reset, c.doubtWait(0))
 	}

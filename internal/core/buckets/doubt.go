@@ -24,6 +24,8 @@ type Doubt struct {
 	All clock.Instant
 	// Short binds only the rules that refill from empty within ShortRefill.
 	Short clock.Instant
+	// Number is the roster in which the latest of these arose. Horizons that were set from then on are not heeded.
+	Number uint64
 }
 
 // ShortRefill is the longest time to refill from empty, or to hold a permit,
@@ -89,10 +91,12 @@ func (c *call) doubtOf(spec *Spec) ruleDoubt {
 	}
 	since := d.All
 	if since != 0 {
-		since = max(since, c.horizon(spec))
+		since = max(since, c.horizon(spec, false), c.horizon(spec, true))
 	}
-	if d.Short != 0 && (since == 0 || d.Short > since) && spec.short() {
-		since = d.Short
+	if d.Short != 0 && spec.short() {
+		if lost := c.lostUntil(spec); since == 0 || lost > since {
+			since = lost
+		}
 	}
 	if since == 0 {
 		return ruleDoubt{}

@@ -7,14 +7,14 @@ import (
 	"github.com/rlnode/rlnode/bucket"
 )
 
-// horizonOf carries out op, and returns the horizon that it needs.
-func (s *story) horizonOf(op Op) time.Duration {
-	res := s.do(op).granted().Result
-	var delay time.Duration
-	if op.Spec = s.spec; op.Booking.Within > 0 {
-		delay = res.Slot()
+// horizonOf carries out op, and returns how far off the latest horizon is that its key then needs.
+func (s *story) horizonOf(op Op) (left time.Duration) {
+	s.do(op).granted()
+	s.Needs(s.now, func(n Need) { left = max(left, n.Until.Sub(s.now)) })
+	if op.Spec = s.spec; left > 0 && !op.MayBind() {
+		s.t.Errorf("%+v has bound its key, which it was not to be able to", op)
 	}
-	return op.Horizon(&res, delay)
+	return left
 }
 
 func TestACalendarWindowNeedsAHorizonJustWhenItIsInDebt(t *testing.T) {
@@ -49,23 +49,46 @@ func TestASlotsHorizonCoversAllOfALongMonth(t *testing.T) {
 	}
 }
 
-// A horizon that counted doubt as debt would prolong the doubt, and so itself, at every charge.
-func TestAHorizonIsNoDebt(t *testing.T) {
+func TestACheckNeedsAHorizonJustWhenItOverdraws(t *testing.T) {
+	throttled, err := newStory(t, bucket.TokenBucket(100, sec, 100)).spec.Throttled(0.01)
+	must(t, err)
+	for name, c := range map[string]struct {
+		spec *Spec
+		cost int64
+		want time.Duration
+	}{
+		"that empties a bucket":    {newStory(t, bucket.TokenBucket(1, sec, 600)).spec, 600, 0},
+		"that fills a window":      {newStory(t, bucket.SlidingWindow(600, sec)).spec, 600, 0},
+		"that is soon paid off":    {newStory(t, bucket.LeakyBucket(1000, sec, 0)).spec, 200, 0},
+		"that a leaky bucket owes": {newStory(t, bucket.LeakyBucket(1, sec, 0)).spec, 600, 600 * sec},
+		"beyond a throttle":        {throttled, 100, 100 * sec},
+	} {
+		s := newStory(t, c.spec.Rule)
+		if s.spec = c.spec; s.horizonOf(Op{Kind: Take, Cost: c.cost}) != c.want {
+			t.Errorf("a check %s does not need a horizon %v off", name, c.want)
+		}
+	}
+}
+
+func TestAChargeInDoubtComesOnTopOfWhatIsMissing(t *testing.T) {
 	s := newStory(t, bucket.TokenBucket(10, sec, 10)).wall("2027-01-01T00:00:00Z")
 	horizon := s.registry.Wall(origin).Add(time.Minute).UnixNano()
-	s.registry.FollowHorizons(func(string, uint8) int64 { return horizon })
+	s.registry.FollowHorizons(func(Horizon, uint64) int64 { return horizon })
 	s.SetDoubt(Doubt{All: origin})
-	for _, c := range []struct {
-		what     string
-		at, want time.Duration
-		cost     int64
-	}{
-		{"on a bucket that may be empty", 0, 1100 * ms, 1},
-		{"that fits", 2 * sec, 0, 1},
-		{"that leaves a debt", 2 * sec, 5 * sec, 48},
-	} {
-		if got := s.at(c.at).horizonOf(Op{Kind: Charge, Cost: c.cost}); got != c.want {
-			t.Errorf("a charge %s needs a horizon %v off, want %v", c.what, got, c.want)
+	if got, want := s.at(2*sec).horizonOf(Op{Kind: Charge, Cost: 50}), (58+1+5)*sec; got != want {
+		t.Errorf("the horizon is %v off, want %v", got, want)
+	}
+}
+
+func TestStateThatIsGoneForGoodBindsForAMinuteAndOnlyByItsDebtsAndSlots(t *testing.T) {
+	for _, pauses := range []bool{false, true} {
+		s := newStory(t, bucket.TokenBucket(10, sec, 10)).wall("2027-01-01T00:00:00Z")
+		horizon := s.registry.Wall(origin).Add(time.Hour).UnixNano()
+		s.registry.FollowHorizons(func(h Horizon, _ uint64) int64 { return map[bool]int64{pauses: horizon}[h.Pauses] })
+		s.SetDoubt(Doubt{Short: origin})
+		if got := s.at(59*sec).take(1).Status == Granted; got != pauses {
+			t.Errorf("with a horizon of pauses %v, admitted is %v", pauses, got)
 		}
+		s.at(ShortRefill).take(1).granted()
 	}
 }

@@ -177,7 +177,7 @@ type Result struct {
 	Retry     time.Duration
 	Reset     time.Duration
 	Held      int64         // the amount of a granted hold; see also Peek, Refund and Settle
-	Valid     time.Duration // how long a granted hold lasts, or the debt after a Charge, Reconcile or Import
+	Valid     time.Duration // how long a granted hold lasts
 	Hold      HoldID        // with Repeated, the hold of the call that had the request ID first
 	Turn      time.Duration // how long a joint waiter may keep this grant, or if it is queued, the one to come
 }

@@ -130,6 +130,11 @@ func (p *Partition) LeaseHolders(dst []uint64, spec *Spec, key string) []uint64 
 // receipts, and gives memory back. It returns how many it dropped. No answer depends on it,
 // but for when a misdated window is first seen; see redateWindow.
 func (p *Partition) Sweep(now clock.Instant, budget int) (dropped int) {
+	return p.SweepAndCover(now, budget, nil)
+}
+
+// SweepAndCover is Sweep that calls each, unless it is nil, with the needs of the buckets that it keeps.
+func (p *Partition) SweepAndCover(now clock.Instant, budget int, each func(Need)) (dropped int) {
 	s := p.store
 	if s == nil && p.Receipts() == 0 || budget <= 0 {
 		return 0
@@ -153,9 +158,12 @@ func (p *Partition) Sweep(now clock.Instant, budget int) (dropped int) {
 		if p.load(&at, nil, &st); st.idle(p.registry) {
 			s.delete(&at)
 			dropped++
-		} else {
-			s.shrinkLog(&at, &st)
+			continue
 		}
+		if each != nil {
+			p.needs(&at, &st, each)
+		}
+		s.shrinkLog(&at, &st)
 	}
 	if s.table.Len() == 0 {
 		p.clearBuckets()

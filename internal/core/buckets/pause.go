@@ -95,6 +95,8 @@ func (c *call) askUnlimited() {
 	case op.Kind != Take && op.Kind != Peek && op.Kind != Claim && op.Kind != Lease:
 	case c.pauseLeft() > 0:
 		c.refuse(bucket.Paused, c.pauseLeft())
+	case c.mayBePaused() > 0:
+		c.refuse(bucket.Unavailable, c.mayBePaused())
 	case op.Kind == Claim:
 		c.res.Held, c.res.Valid = op.Cost, op.For
 	case op.Kind == Lease && (op.Cost <= 0 || op.For <= 0):

@@ -19,10 +19,10 @@ type Registry struct {
 	numbered    atomic.Pointer[[]atomic.Pointer[rule]]
 	calendar    atomic.Pointer[walltime.Reading]
 	maxBytes    int64
-	carriesOver func(limit string) bool               // or nil
-	horizonOf   func(limit string, group uint8) int64 // or nil
-	byWire      sync.Map                              // Spec.Wire as a string → *rule
-	byName      sync.Map                              // Spec.Name → *limit
+	carriesOver func(limit string) bool     // or nil
+	horizonAt   func(Horizon, uint64) int64 // or nil
+	byWire      sync.Map                    // Spec.Wire as a string → *rule
+	byName      sync.Map                    // Spec.Name → *limit
 	scratch     sync.Pool
 	zones       Zones
 

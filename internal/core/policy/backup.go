@@ -29,7 +29,7 @@ type Import struct {
 // it gives way to whatever was set or removed since, and is no news a second time.
 func (p *Policy) PrepareImport(records []byte, wall int64) (im Import, _ error) {
 	sets, lowerings, err := p.decodeRecords(records, 0)
-	if err == nil && (len(lowerings) > 0 || slices.ContainsFunc(sets, (*setting).removed)) {
+	if err == nil && (len(lowerings) > 0 || slices.ContainsFunc(sets, func(s *setting) bool { return s.removed() || s.kind == horizonRecord })) {
 		err = errors.New("it is not in force")
 	}
 	if err != nil {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/clock"
-	"github.com/rlnode/rlnode/internal/core/buckets"
 	"github.com/rlnode/rlnode/internal/core/codec"
 )
 
@@ -30,7 +29,7 @@ func (s *setting) append(dst []byte) []byte {
 		return codec.Fixed(dst, math.Float64bits(s.scale))
 	}
 	if s.kind == horizonRecord {
-		return codec.Flags(append(dst, s.hash...), s.until != 0)
+		return append(dst, s.hash...)
 	}
 	var rule []byte
 	if s.spec != nil {
@@ -56,7 +55,7 @@ func (p *Policy) decodeRecords(data []byte, now clock.Instant) (sets []*setting,
 	in := decoder{Reader: codec.NewReader(data), specs: interner{}, zones: &p.zones}
 	for in.Len() > 0 {
 		kind, limit, setter, stamp := in.Byte(), in.Text(), in.Fixed(), in.Uint()
-		valid := checkNames(limit, "", "") == nil && stamp <= math.MaxInt64
+		valid := (checkNames(limit, "", "") == nil || kind == horizonRecord && limit == everyLimit) && stamp <= math.MaxInt64
 		switch kind {
 		case overrideRecord, scaleRecord, horizonRecord:
 			s := &setting{settingID: settingID{kind: kind, limit: limit}, stamp: stamp, setter: setter}
@@ -82,11 +81,8 @@ func (d *decoder) setting(s *setting) (valid bool) {
 		s.scale = math.Float64frombits(d.Fixed())
 		valid = validScale(s.scale)
 	case horizonRecord:
-		group, inForce := d.Byte(), false
-		if d.Flags(&inForce); inForce {
-			s.until = int64(s.stamp)
-		}
-		s.settingID, valid = horizonID(s.limit, group), group < buckets.HorizonGroups
+		group, doubt := d.Byte(), d.Uint()
+		s.hash, valid = string(codec.Uint([]byte{group}, doubt)), group < 2*pausesBit
 	default:
 		var plain, expires bool
 		if d.Flags(&plain, &expires); expires {
@@ -140,8 +136,6 @@ func (p *Policy) Merge(data []byte, now clock.Instant) (changed bool, err error)
 func (p *Policy) mergeSettings(sets []*setting) (changed bool, err error) {
 	for _, s := range sets {
 		switch adds := p.settings.adds(s); {
-		case adds && s.kind == horizonRecord && p.settings.horizons >= 2*maxHorizons:
-			err = tooManyHorizons()
 		case adds && s.kind != horizonRecord && p.settings.inForce() >= 2*maxSettings:
 			err = tooManySettings()
 		case p.applySetting(s):

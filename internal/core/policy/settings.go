@@ -29,7 +29,7 @@ const (
 // hash, so it stays the same one when hash_keys is turned on or off.
 type settingID struct {
 	kind        byte
-	limit, hash string // A horizon has its group for a hash.
+	limit, hash string // For a horizon's hash, see horizonID.
 }
 
 // setting is an override, a scale or a horizon, or the removal of one. The latest wins.
@@ -39,18 +39,15 @@ type setting struct {
 
 	key   string        // an override's key, unless it is concealed
 	spec  *buckets.Spec // an override's rule; nil removes it
-	until int64         // when an override or a horizon expires, in Unix nanoseconds, or 0
+	until int64         // when an override expires, in Unix nanoseconds, or 0
 	scale float64       // A scale of 1 removes the setting.
 
 	encoded  []byte
-	position int32 // This is its index in the heap settings.removals or settings.expiring.
+	position int32 // This is its index in the heap settings.removals, expiring or horizons.
 	slot     int32 // This is its index in its shard.
 }
 
 func (s *setting) removed() bool {
-	if s.kind == horizonRecord {
-		return s.until == 0
-	}
 	return s.spec == nil && (s.kind == overrideRecord || s.scale == 1)
 }
 
@@ -69,7 +66,7 @@ type settings struct {
 	shards   *shards
 	removals oldestFirst
 	expiring soonestFirst
-	horizons int           // This counts those in force.
+	horizons horizons
 	highest  uint64        // This is the highest stamp seen so far.
 	digest   atomic.Uint64 // the XOR of each setting's hash
 
@@ -79,7 +76,7 @@ type settings struct {
 }
 
 // inForce counts the overrides and scales.
-func (ss *settings) inForce() int { return len(ss.byID) - len(ss.removals) - ss.horizons }
+func (ss *settings) inForce() int { return len(ss.byID) - len(ss.removals) - len(ss.horizons.all) }
 
 // adds reports whether s would be one more setting in force.
 func (ss *settings) adds(s *setting) bool {
@@ -110,9 +107,11 @@ func (ss *settings) put(s *setting) (old *setting, kept bool) {
 		heap.Push(&ss.removals, s)
 	} else if s.until != 0 {
 		heap.Push(&ss.expiring, s)
-		if s.kind == horizonRecord {
-			ss.horizons++
-		}
+	} else if s.kind == horizonRecord {
+		ss.horizons.add(s)
+	}
+	if len(ss.horizons.all) > maxHorizons {
+		ss.forget(ss.horizons.all[0])
 	}
 	if len(ss.removals) > maxRemovals {
 		ss.forget(ss.removals[0])
@@ -130,9 +129,8 @@ func (ss *settings) forget(s *setting) {
 		heap.Remove(&ss.removals, int(s.position))
 	} else if s.until != 0 {
 		heap.Remove(&ss.expiring, int(s.position))
-		if s.kind == horizonRecord {
-			ss.horizons--
-		}
+	} else if s.kind == horizonRecord {
+		ss.horizons.remove(s)
 	}
 }
 

@@ -22,7 +22,7 @@ type write struct {
 
 	// A durable write waits for the disk of each holder that the roster counts on,
 	// or with everyDisk, of each that has one. syncs lists, from the owner on, the
-	// commits that have been asked for; see disk.go.
+	// commits and horizons that have been asked for; see disk.go and horizons.go.
 	durable, everyDisk bool
 	syncs              []byte
 
@@ -112,7 +112,7 @@ func (r *Replica) ReceiveWrite(in *codec.Reader, now clock.Instant, t *waitq.Tic
 	case needed:
 		r.requestSnapshot(p, now)
 	case !stored:
-	case len(onward) == 0 && !w.durable && !w.restore && w.ticket.Forwarder == r.self:
+	case len(onward) == 0 && len(w.syncs) == 0 && !w.durable && !w.restore && w.ticket.Forwarder == r.self:
 		*t, *out = w.ticket, w.outcome
 	default:
 		r.passOn(&w, onward, state)

@@ -3,6 +3,7 @@ package replica
 import (
 	"bytes"
 	"encoding/binary"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,6 +13,7 @@ import (
 	"github.com/rlnode/rlnode/internal/core/buckets"
 	"github.com/rlnode/rlnode/internal/core/codec"
 	"github.com/rlnode/rlnode/internal/core/protocol"
+	"github.com/rlnode/rlnode/internal/core/roster"
 )
 
 // Journal is the data directory. None of its methods blocks. It reports commits
@@ -97,7 +99,9 @@ func (r *Replica) rewrite(p *partition) {
 
 // Redate has the journal take every partition anew, after a step of the clock that
 // dates it. The step would otherwise pass for time in which buckets have refilled.
+// Horizons are dated by it too, so they are asked for anew.
 func (r *Replica) Redate() {
+	r.horizons.forget(math.MaxInt64)
 	if r.Journal != nil {
 		for i := range r.parts {
 			r.Journal.Dirty(i)
@@ -150,14 +154,19 @@ func (r *Replica) planDurable(p *partition, w *write) protocol.Fault {
 // beginSync asks for the commit that a durable write needs of this node.
 func (r *Replica) beginSync(w *write) {
 	if w.durable && r.Journal != nil && (w.everyDisk || r.disk.writable.Load()) {
-		w.syncs = codec.Fixed(codec.Fixed(slices.Clip(w.syncs), r.self), r.Journal.Sync())
+		w.awaitAt(r.self, r.Journal.Sync())
 	}
+}
+
+// awaitAt has the response to w wait at a holder for what has the given ticket there.
+func (w *write) awaitAt(holder roster.ID, ticket uint64) {
+	w.syncs = codec.Fixed(codec.Fixed(slices.Clip(w.syncs), holder), ticket)
 }
 
 // finishChain is finish at the last holder. If no disk has taken a durable write, a roster that
 // its owner lacked has left out those that it counted on.
 func (r *Replica) finishChain(w *write) {
-	if w.durable && len(w.syncs) == 0 {
+	if n := len(w.syncs); w.durable && (n == 0 || binary.LittleEndian.Uint64(w.syncs[n-8:]) >= horizonTicket) {
 		w.outcome = protocol.Outcome{Fault: protocol.Again}
 	}
 	r.finish(w)
@@ -174,7 +183,7 @@ func (r *Replica) finish(w *write) {
 			}
 			return
 		}
-		if w.syncs = w.syncs[:n-syncBytes]; r.disk.await(ticket, w) {
+		if w.syncs = w.syncs[:n-syncBytes]; ticket < horizonTicket && r.disk.await(ticket, w) || ticket >= horizonTicket && r.horizons.await(ticket, w) {
 			return
 		}
 	}

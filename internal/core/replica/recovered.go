@@ -2,6 +2,7 @@ package replica
 
 import (
 	"bytes"
+	"math"
 	"slices"
 	"time"
 
@@ -149,6 +150,7 @@ func (r *Replica) Abandon(next roster.Identity, now clock.Instant) {
 	r.outcomes.drop(func(int) bool { return true })
 	r.incomplete.Store(0)
 	r.transfers.reset()
+	r.horizons.forget(math.MaxInt64) // The next tenure may be in another cluster.
 	r.view, r.terms, r.member, r.recovered.onDisk = nil, nil, false, true
 }
 
@@ -285,6 +287,7 @@ func (r *Replica) ReceiveRestore(from roster.ID, in *codec.Reader, now clock.Ins
 		return err
 	}
 	r.rewrite(p)
+	scratch.buckets.Needs(now, func(n buckets.Need) { r.want(p, n, now) })
 	r.start(p, &w, func(b []byte) []byte { return append(b, state...) })
 	return nil
 }

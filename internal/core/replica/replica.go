@@ -64,6 +64,7 @@ type Replica struct {
 	tightness tightness
 	outcomes  outcomes
 	disk      disk
+	horizons  horizons
 	waiting   waiting
 }
 
@@ -72,6 +73,7 @@ type view struct {
 	*roster.View
 	peers []*protocol.Peer
 	live  int
+	doubt uint64 // the number of its latest doubt, or 0
 }
 
 // version orders the writes of a partition: by the roster that its owner had,
@@ -173,6 +175,9 @@ func (r *Replica) Install(to Placement, now clock.Instant) {
 		r.tenure = to.Find(r.self).Identity()
 	}
 	next := &view{View: to.View, peers: r.Links.Members(to.Roster), live: to.Live()}
+	for i := range to.Roster.Doubts {
+		next.doubt = max(next.doubt, to.Roster.Doubts[i].Number)
+	}
 	// Across a gap anything may have happened to a partition, and changed back.
 	gap := r.view == nil || to.Number != r.view.Number+1
 	r.transfers.reset()

@@ -17,13 +17,16 @@ func (r *Replica) TryLocal(hash uint64, op *buckets.Op, now clock.Instant, res *
 	if !r.solitary.Load() {
 		return false
 	}
-	p := &r.parts[roster.PartitionOf(hash, len(r.parts))]
+	p, binds := &r.parts[roster.PartitionOf(hash, len(r.parts))], op.MayBind() || op.Spec.Rule.Penalty != nil
 	p.mu.Lock()
-	if !p.alone || p.terms != nil && p.terms.Stage != roster.Off || op.Spec.Rule.Durable || !r.serving(now) {
+	if !p.alone || p.terms != nil && p.terms.Stage != roster.Off || op.Spec.Rule.Durable || !r.serving(now) ||
+		binds && p.view.live > 1 {
 		p.mu.Unlock()
 		return false
 	}
-	r.apply(p, op, waitq.Ticket{}, now, res)
+	if r.apply(p, op, waitq.Ticket{}, now, res); binds && res.Changed {
+		r.cover(p, op, now) // There is no other member, so nobody can doubt the key yet.
+	}
 	if res.Changed && r.Journal != nil {
 		r.journal(p, func(b []byte) []byte { return p.buckets.AppendWrite(b, op, now) })
 		p.buckets.Written()
@@ -86,7 +89,9 @@ func (r *Replica) Serve(req Request, op *buckets.Op, now clock.Instant, out *pro
 	// Even an op that found nothing to change is replicated, if it could have. Its
 	// acknowledgement must pass the fence, and a late copy of it must find its outcome.
 	r.apply(p, op, req.Ticket, now, &out.Result)
-	if out.Tightness = r.tighten(p, op, &out.Result, now); !out.Changed && (out.Status != buckets.Granted || !adjusts(op.Kind)) {
+	// So is the resend of a check that may have banned its key, and was turned back for want of the horizon.
+	if out.Tightness = r.tighten(p, op, &out.Result, now); !out.Changed && (out.Status != buckets.Granted || !adjusts(op.Kind)) &&
+		(!op.Resumed || out.Reason != bucket.Paused || op.Spec.Rule.Penalty == nil) {
 		return true
 	}
 	return r.replicateNew(p, req.Hash, op, &w, now, out)
@@ -195,7 +200,7 @@ func (r *Replica) recall(p *partition, op *buckets.Op) {
 func (r *Replica) replicateNew(p *partition, hash uint64, op *buckets.Op, w *write, now clock.Instant, out *protocol.Outcome) bool {
 	if out.Status != buckets.Granted {
 		// It has counted toward a penalty. There is nothing to undo, and a resend is decided afresh.
-		return r.write(p, w, out, func(b []byte) []byte { return p.buckets.AppendWrite(b, op, now) })
+		return r.write(p, op, w, now, out, func(b []byte) []byte { return p.buckets.AppendWrite(b, op, now) })
 	}
 	o := outcome{at: now, key: uint32(hash >> 32), remaining: out.Remaining, held: out.Held, reset: out.Reset, valid: out.Valid}
 	o.repeated = out.Note == buckets.Repeated
@@ -223,7 +228,7 @@ func (r *Replica) replicateNew(p *partition, hash uint64, op *buckets.Op, w *wri
 // bucket. It reports whether there was nobody to wait for.
 func (r *Replica) replicate(p *partition, op *buckets.Op, o *outcome, resets bool, w *write, now clock.Instant, out *protocol.Outcome) bool {
 	r.outcomes.put(w.ticket.Forwarder, w.ticket.Call, p.index, o)
-	return r.write(p, w, out, func(b []byte) []byte {
+	return r.write(p, op, w, now, out, func(b []byte) []byte {
 		b = appendOutcome(b, w.ticket.Forwarder, w.ticket.Call, o, resets, now)
 		return p.buckets.AppendWrite(b, op, now)
 	})
@@ -231,12 +236,17 @@ func (r *Replica) replicate(p *partition, op *buckets.Op, o *outcome, resets boo
 
 // write gives what state appends to the journal and to the chain, whose last holder
 // responds with out. It reports whether there was nobody to wait for.
-func (r *Replica) write(p *partition, w *write, out *protocol.Outcome, state func([]byte) []byte) bool {
+func (r *Replica) write(p *partition, op *buckets.Op, w *write, now clock.Instant, out *protocol.Outcome, state func([]byte) []byte) bool {
+	if op.MayBind() || out.Reason == bucket.Paused {
+		if ticket := r.cover(p, op, now); ticket != 0 {
+			w.awaitAt(r.self, ticket)
+		}
+	}
 	defer p.buckets.Written()
 	if r.Journal != nil {
 		r.journal(p, state)
 	}
-	if p.alone && !w.durable {
+	if p.alone && !w.durable && len(w.syncs) == 0 {
 		return true
 	}
 	w.outcome = *out

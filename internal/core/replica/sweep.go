@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/internal/clock"
+	"github.com/rlnode/rlnode/internal/core/buckets"
 )
 
 const (
@@ -30,7 +31,7 @@ func (s *sweeper) run(r *Replica, now clock.Instant) {
 	}
 	s.due, s.step = now.Add(sweepEvery), (s.step+1)%sweepSteps
 	for i := s.step; i < len(r.parts); i += sweepSteps {
-		for round := 0; round < sweepRounds && r.parts[i].sweep(now); round++ {
+		for round := 0; round < sweepRounds && r.sweep(&r.parts[i], now); round++ {
 		}
 		if p := &r.parts[i]; r.terms != nil {
 			p.mu.Lock()
@@ -41,16 +42,21 @@ func (s *sweeper) run(r *Replica, now clock.Instant) {
 	if s.step == 0 {
 		r.Registry.Collect()
 		r.outcomes.expire(now)
+		r.horizons.forget(now)
 	}
 }
 
 // sweep reports whether another round looks worthwhile.
-func (p *partition) sweep(now clock.Instant) bool {
+func (r *Replica) sweep(p *partition, now clock.Instant) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.complete {
 		return false
 	}
 	budget := min(sweepLeast+(p.buckets.Len()+p.buckets.Receipts())/16, sweepMost)
-	return p.buckets.Sweep(now, budget) > budget/4
+	var cover func(buckets.Need)
+	if p.owned && r.serving(now) {
+		cover = func(n buckets.Need) { r.want(p, n, now) }
+	}
+	return p.buckets.SweepAndCover(now, budget, cover) > budget/4
 }

@@ -90,7 +90,6 @@ type call struct {
 	start, end time.Duration
 	verdict    verdict
 	result     buckets.Result       // of the first key
-	delay      time.Duration        // until the slot that it booked
 	closing    bool                 // a wait that its process ended by closing
 	job        *forward.Transaction // nil if it was answered on the spot
 }
@@ -164,9 +163,6 @@ func (c *call) done(j *forward.Transaction) {
 		if j.Requests[i].Out.Fault != 0 {
 			v = unavailable
 		}
-	}
-	if v == admitted && c.book > 0 {
-		c.delay = j.Delay(c.by.now())
 	}
 	// Only this much is kept, since a job refers to a whole roster's chains.
 	first := &j.Requests[0]

@@ -143,3 +143,69 @@ func TestAWriteThatFindsEveryDiskLeftOutIsNoYes(t *testing.T) {
 		w.conclude(&load{w: w})
 	})
 }
+
+func TestAWriteJustAfterTheSecondDiskIsLeftOutIsNoYes(t *testing.T) {
+	withDisks(t, 5, 4, func(w *world) {
+		keys := w.durableKeys()[:1]
+		holders, _ := w.chain(keys[0])
+		cure := w.ail(holders[0], diskFull)
+		w.run(2 * sec)
+		cureOther := w.fill(holders[1])
+		w.call(holders[0], &call{keys: keys, cost: 9})
+		w.loseMemory(func() { cure(); cureOther() }, holders...)
+		w.conclude(&load{w: w})
+	})
+}
+
+// wantSpent fails if k, of which onOneDisk has spent 9, admits as much again.
+func (w *world) wantSpent(k *key) {
+	if c := w.call(w.callable()[0], &call{keys: []*key{k}, cost: 9}); c.verdict == admitted {
+		w.fail("over-admission on %v, whose yes is on the disk of a node that is down: %v", k, c)
+	}
+}
+
+func TestAMemberThatDiesWhileItDrainsIsAWitness(t *testing.T) {
+	withDisks(t, 5, 2, func(w *world) {
+		k, full, sound, cure := w.onOneDisk()
+		sound.stop()
+		w.until("draining", func() bool { return sound.View().Find(sound.id).State == roster.Draining })
+		sound.kill()
+		w.until("the eviction", func() bool { e := full.View().Find(sound.id); return e == nil || e.State == roster.Failed })
+		full.powerOff()
+		w.run(4 * sec)
+		for _, p := range w.running() {
+			w.restart(p)
+		}
+		cure()
+		w.start(full.host)
+		w.run(8 * sec)
+		w.wantSpent(k)
+		w.concludeAfter([]*key{k}, sound)
+	})
+}
+
+func TestAMemberThatIsAdmittedWithTheDoubtAndLeavesIsAWitness(t *testing.T) {
+	withDisks(t, 7, 2, func(w *world) {
+		k, full, sound, cure := w.onOneDisk()
+		cureNext := w.fill(w.member(w.place(w.newest.Members, 3)[k.partition][2]))
+		sound.kill()
+		w.run(4 * sec)
+		w.killAll(0)
+		cure()
+		cureNext()
+		back := w.start(sound.host)
+		w.run(sec)
+		for _, h := range w.hosts {
+			if h != full.host && !h.running() {
+				w.start(h)
+			}
+		}
+		w.run(8 * sec)
+		back.stop()
+		w.run(4 * sec)
+		w.start(full.host)
+		w.run(8 * sec)
+		w.wantSpent(k)
+		w.concludeAfter([]*key{k}, back)
+	})
+}

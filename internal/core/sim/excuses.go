@@ -51,9 +51,8 @@ type excuses struct {
 	lapses    [][]*lapse // of each partition, in order of time
 	// everHeld has for each partition the processes that any roster has put in its chain.
 	everHeld []map[*process]bool
-	// orphaned has for each partition the times at which a roster left it with no holder that
-	// had a copy, and givenUp those at which one stopped waiting for such holders.
-	orphaned, givenUp map[int][]time.Duration
+	// givenUp has for each partition the times at which a roster stopped waiting for its missing holders.
+	givenUp map[int][]time.Duration
 	// moves has for each partition the times at which a disk of it was read on another host.
 	moves map[int][]time.Duration
 	forks []*lapse // each is in every partition's list too
@@ -63,7 +62,7 @@ type excuses struct {
 func (w *world) followHolders(v *roster.View) {
 	if w.custodies == nil {
 		w.custodies, w.lapses = make([][]*custody, w.partitions), make([][]*lapse, w.partitions)
-		w.moves, w.orphaned, w.givenUp = map[int][]time.Duration{}, map[int][]time.Duration{}, map[int][]time.Duration{}
+		w.moves, w.givenUp = map[int][]time.Duration{}, map[int][]time.Duration{}
 		for range w.partitions {
 			w.everHeld = append(w.everHeld, map[*process]bool{})
 		}
@@ -92,7 +91,6 @@ func (w *world) followHolders(v *roster.View) {
 		case last < 0:
 		case v.Copies(partition) == 0 || v.Number == 1:
 			next.since, all[last].evicted = w.now, true
-			w.orphaned[partition] = append(w.orphaned[partition], w.now)
 		case v.Branched(): // The holders before may be those of a later roster, which these nodes never saw.
 			next.since = all[last].since
 		case v.Settled() && !v.Closed && !doubted[partition]:

@@ -3,6 +3,7 @@ package sim
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -22,14 +23,12 @@ const (
 type binding struct {
 	length time.Duration // for which it is meant to
 	calls  []*call       // that were made to that end
-	// covered has for each of those the time from which a quorum had the horizon that it needed.
-	covered map[*call]time.Duration
 }
 
-// bindings has nodes bind one new key after another. A client would ask a node for its horizons, which is not simulated.
+// bindings has callers bind one new key after another.
 func (l *load) bindings() {
 	l.every(400*ms, func(p *process) {
-		if p.client == nil && !p.refusing {
+		if !p.refusing {
 			l.bind(p, l.w.between(4*sec, 9*sec))
 		}
 	})
@@ -43,15 +42,20 @@ func (l *load) bind(p *process, length time.Duration) *key {
 		bucket.TokenBucket(boundAmount, boundPeriod, 0), bucket.SlidingWindow(boundAmount, boundPeriod),
 		bucket.FixedWindow(boundAmount, boundPeriod), aligned,
 	})
+	how, periods := pick(w, []string{"pause", "debt", "costly", "ban", "slots"}), int(length/boundPeriod)
+	if how == "costly" {
+		rule = bucket.LeakyBucket(boundAmount, boundPeriod, 0)
+	}
 	rule.Durable = w.disks && w.oneIn(2)
-	how, periods := pick(w, []string{"pause", "debt", "ban", "slots"}), int(length/boundPeriod)
 	k := w.newKey(fmt.Sprint(how, len(w.keys)), rule)
-	k.binding = &binding{length: length, covered: map[*call]time.Duration{}}
+	k.binding = &binding{length: length}
 	switch how {
 	case "pause":
 		p.repeat(k, call{kind: buckets.Pause, pause: length}, 1)
 	case "debt":
 		p.repeat(k, call{kind: buckets.Charge, cost: int64(periods * boundAmount)}, 1)
+	case "costly": // It is admitted at once, or given a slot behind a probe.
+		p.repeat(k, call{cost: int64(periods * boundAmount), book: pick(w, []time.Duration{0, length})}, 1)
 	case "ban":
 		rule.Penalty = &bucket.Penalty{After: 1, Within: sec, Ban: length}
 		k.tighter = mustSpec(k.spec.Name, rule)
@@ -68,50 +72,40 @@ func (l *load) bind(p *process, length time.Duration) *key {
 	return k
 }
 
-// repeat makes a call like c so many times in turn, and asks for the horizons that they need, as package limiter does.
+// repeat makes a call like c so many times in turn.
 func (p *process) repeat(k *key, c call, times int) {
 	like, b := c, k.binding
-	c.keys, c.then = []*key{k}, func(c *call) {
-		if c.verdict != unavailable {
-			p.extendHorizon(c)
-		}
+	c.keys, c.then = []*key{k}, func(*call) {
 		if times > 1 {
 			p.repeat(k, like, times-1)
 		}
 	}
 	if p.ask(&c); c.by != nil {
-		b.calls, b.covered[&c] = append(b.calls, &c), forever
+		b.calls = append(b.calls, &c)
 	}
 }
 
-func (p *process) extendHorizon(c *call) {
-	w, k := p.w, c.keys[0]
-	op := c.op(k)
-	span := op.Horizon(&c.result, c.delay)
-	switch {
-	case span == 0:
-		k.binding.covered[c] = c.end
-	case span > k.binding.length+shortDoubt:
-		w.fail("a horizon %v off would prolong doubt for nothing: %v", span, c)
-	default:
-		change := p.rules.ExtendHorizon(k.spec.Name, buckets.HorizonGroup(k.name), buckets.WithSlack(span))
-		p.ChangeSettings(change, func(err error) {
-			if w.log("a horizon %v off for the %v: %v", span, c, err); err == nil {
-				k.binding.covered[c] = w.now
-			}
-		}, p.now())
+// horizonLeft returns how far off the node has the latest horizon of k's limit.
+func (p *process) horizonLeft(k *key) (left time.Duration) {
+	for i := range uint8(2 * buckets.HorizonGroups) {
+		until := p.rules.Horizon(buckets.Horizon{Limit: k.spec.Name, Group: i / 2, Pauses: i%2 == 1}, math.MaxUint64)
+		left = max(left, time.Unix(0, until).Sub(p.forwarder.Registry.Wall(p.now())))
 	}
+	return left
 }
 
 // boundUntil returns a time before which c, as it was answered, lets its key admit nothing.
 func (c *call) boundUntil() time.Duration {
 	switch {
 	case c.verdict == refused && c.result.Reason == bucket.Paused:
-		return c.start + c.keys[0].binding.length
+		// The ban began with this call, unless the one before may have begun it.
+		if b := c.keys[0].binding; b.calls[0] == c || b.calls[0].verdict != unavailable && b.calls[0].result.Reason != bucket.Paused {
+			return c.start + b.length
+		}
 	case c.verdict != admitted:
 	case c.kind == buckets.Pause:
 		return c.start + c.pause
-	case c.kind == buckets.Charge: // The first window may be about to end.
+	case c.cost > boundAmount: // The first window may be about to end.
 		return c.start + time.Duration(c.cost/boundAmount-1)*boundPeriod
 	}
 	return 0
@@ -119,15 +113,10 @@ func (c *call) boundUntil() time.Duration {
 
 // stands reports whether the cluster must know at a time of what c has done to k.
 func (w *world) stands(c *call, k *key, at time.Duration) bool {
-	since := func(times []time.Duration, until time.Duration) bool {
-		return slices.ContainsFunc(times, func(t time.Duration) bool { return c.start <= t && t <= until })
-	}
-	if covered := k.binding.covered[c]; covered > at && since(w.orphaned[k.partition], at) {
-		return false
-	}
+	givenUp := slices.ContainsFunc(w.givenUp[k.partition], func(t time.Duration) bool { return c.start <= t && t <= at })
 	// Holders that are gone for good take it with them, but only once the cluster has stopped waiting.
 	lapses := slices.DeleteFunc(slices.Clone(w.lapses[k.partition]), func(l *lapse) bool {
-		return l.at > at || l.cause == destroyed && !since(w.givenUp[k.partition], at) || l.cause == crashed && k.spec.Rule.Durable
+		return l.at > at || l.cause == destroyed && !givenUp || l.cause == crashed && k.spec.Rule.Durable
 	})
 	return !lapsed(w.losses(k, lapses), k, c.start, c.end)
 }
@@ -147,9 +136,11 @@ func (w *world) checkBinding(k *key) {
 			}
 		}
 		use := *c
+		if k.spec.Rule.Algorithm == bucket.Leaky { // The rest of its cost is a debt.
+			use.cost = 1
+		}
 		if slot := c.result.Slot(); c.book > 0 && slot > 0 {
-			// The caller is told of a slot only once its horizon is stored.
-			if covered := k.binding.covered[c]; covered == forever || !w.stands(c, k, covered-1) || !w.stands(c, k, w.now) {
+			if !w.stands(c, k, w.now) {
 				continue
 			}
 			use.start, use.end = c.start+slot, c.end+slot
@@ -159,6 +150,15 @@ func (w *world) checkBinding(k *key) {
 	slices.SortStableFunc(uses, func(a, b *call) int { return cmp.Compare(a.start, b.start) })
 	if excess := overAdmission(uses, w.asDated(k.spec.Rule), 1); excess != "" {
 		w.fail("over-admission on %v (partition %d): %s", k, k.partition, excess)
+	}
+}
+
+// outwaitLostHorizons lets the debts and slots end that were given up with their holders, since their keys stay in doubt meanwhile.
+func (w *world) outwaitLostHorizons() {
+	for _, k := range w.keys {
+		if k.binding != nil && len(w.givenUp[k.partition]) > 0 && len(w.callable()) > 0 {
+			w.run(min(w.callable()[0].horizonLeft(k), buckets.ShortRefill))
+		}
 	}
 }
 
@@ -177,6 +177,8 @@ func (w *world) checkBindingEnds(k *key) {
 	began, last := k.binding.calls[len(k.binding.calls)-1].end, k.calls[len(k.calls)-1]
 	if w.shocked(k.binding.calls[0].start-maxOutage, w.now) { // A copy that is delayed binds for that much longer.
 		began = w.drainedFrom
+	} else if left := w.callable()[0].horizonLeft(k); left > 2*k.binding.length+shortDoubt {
+		w.fail("a horizon %v off would prolong doubt for nothing on %v", left, k)
 	}
 	free := min(began, w.drainedFrom) + k.binding.length + 2*boundPeriod + slow
 	if last.verdict != admitted && (last.verdict != refused || last.start+last.result.Retry > free) {

@@ -65,8 +65,13 @@ func plantedBugs() []plantedBug {
 		},
 		{
 			"end doubt before the horizon", "buckets/doubt.go",
-			"since = max(since, c.horizon(spec))", "if !BUG {\nsince = max(since, c.horizon(spec))\n}",
-			"TestSeeds$", "a binding was lost on|over-admission on slots",
+			"since = max(since, c.horizon(spec, false), c.horizon(spec, true))", "if !BUG {\nsince = max(since, c.horizon(spec, false), c.horizon(spec, true))\n}",
+			"TestSeeds$", "a binding was lost on|over-admission on (slots|costly)",
+		},
+		{
+			"answer before a quorum has the horizon", "replica/serve.go",
+			"ticket != 0 {", "ticket != 0 && !BUG {",
+			"NoAnswerBeforeItsHorizon", "while it was bound",
 		},
 		{
 			"decide with no lease", "replica/replica.go",

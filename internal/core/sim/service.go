@@ -170,6 +170,7 @@ func (w *world) conclude(l *load) {
 	w.run(300 * ms)
 	l.stopped = true
 	w.run(calmAfter) // The last claims and leases end, and what was given up on is undone.
+	w.outwaitLostHorizons()
 	w.await("staying whole", 0, w.healed)
 	w.await("every client's dialling", 0, func() bool { return !slices.ContainsFunc(w.clients(), func(p *process) bool { return !p.started }) })
 	if w.failed() {

@@ -25,7 +25,6 @@ type Node interface {
 	ExportPage(ctx context.Context, req api.ExportRequest) (api.ExportResponse, error)
 	ImportLine(ctx context.Context, req api.ImportRequest) (api.ImportResponse, error)
 	SetScale(limit string, factor float64) error
-	ExtendHorizon(limit string, group uint8, span time.Duration) error
 }
 
 // Limit describes one limit of the limits file, or one that has an override or a

@@ -26,9 +26,6 @@ func (*spy) Members() []api.Member                                             {
 func (*spy) Limits() ([]Limit, error)                                          { return nil, nil }
 func (*spy) ClusterStats(context.Context) ([]stats.Totals, error)              { return nil, nil }
 
-// ExtendHorizon changes no rule, and whoever may call on a limit may ask for it.
-func (*spy) ExtendHorizon(string, uint8, time.Duration) error { return nil }
-
 func (*spy) TopBy(context.Context, string, int, api.Rank) ([]api.KeyCount, error) { return nil, nil }
 
 func (*spy) Usage(context.Context, api.UsageRequest) (api.UsageResponse, error) {

@@ -30,12 +30,6 @@ type question struct {
 	line    string // of an export
 }
 
-// extendsHorizon reports whether q asks for a horizon, with its group as the count. It
-// does so in the name of the call on a bucket that needs one, and with that call's permission.
-func (q *question) extendsHorizon() bool {
-	return q.op == ops.Check || q.op == ops.Charge || q.op == ops.Settle || q.op == ops.Pause
-}
-
 func (q *question) append(b []byte) ([]byte, error) {
 	b = codec.Bytes(codec.Bytes(codec.Bytes(b, q.op.String()), q.key), string(q.rank))
 	b = appendFloat(codec.Int(codec.Flags(b, q.expires), int64(q.period)), q.factor)

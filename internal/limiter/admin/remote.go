@@ -157,8 +157,3 @@ func (r *Remote) SetOverrideFor(ctx context.Context, limit, key string, rule buc
 func (r *Remote) SetScale(ctx context.Context, limit string, factor float64) error {
 	return r.ask(ctx, question{op: ops.Scale, UsageRequest: api.UsageRequest{Limit: limit}, factor: factor}, nil)
 }
-
-// ExtendHorizon is Node.ExtendHorizon, for a call of op.
-func (r *Remote) ExtendHorizon(op ops.Op, limit string, group uint8, span time.Duration) error {
-	return r.ask(context.Background(), question{op: op, UsageRequest: api.UsageRequest{Limit: limit, Count: int(group)}, period: span}, nil)
-}

@@ -31,9 +31,7 @@ func Serve(ctx context.Context, n Node, who *ops.Caller, audit func(ops.Event), 
 	if q.op == ops.Forget {
 		e.Key, e.Member = "", q.key
 	}
-	if !q.extendsHorizon() { // The call that needs it has a line of its own.
-		audit(e)
-	}
+	audit(e)
 	return append(appendError(codec.Uint(nil, id), err), result...)
 }
 
@@ -59,9 +57,6 @@ func TooLong(body []byte) bool {
 }
 
 func (q *question) answer(ctx context.Context, n Node, who *ops.Caller) (result []byte, err error) {
-	if q.extendsHorizon() {
-		return nil, n.ExtendHorizon(q.Limit, uint8(q.Count), q.period)
-	}
 	switch q.op {
 	case ops.Members:
 		return appendJSON(nil, n.Members()), nil

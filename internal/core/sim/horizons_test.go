@@ -1,0 +1,150 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/core/buckets"
+)
+
+// pausedKey returns a key that refills in a second, and is paused for an hour.
+func (w *world) pausedKey() *key {
+	k := w.newKey("api", perSecond(10))
+	_, others := w.chain(k)
+	w.want(admitted, others[0], k, buckets.Pause, 1)
+	return k
+}
+
+// loseHolders kills every holder of k, and returns a survivor.
+func (w *world) loseHolders(k *key) *process {
+	holders, others := w.chain(k)
+	for _, p := range holders {
+		p.kill()
+	}
+	return others[0]
+}
+
+// wantBound fails if k admits a check once doubt alone would have freed it, or if a key of another limit does not.
+func (w *world) wantBound(p *process, k *key) {
+	w.run(8 * sec)
+	if c := w.check(p, k); c.verdict == admitted {
+		w.fail("%v admitted a check while it was bound", k)
+	}
+	free := w.newKey("free", k.spec.Rule)
+	for free.partition != k.partition {
+		free = w.newKey("free", k.spec.Rule)
+	}
+	w.want(admitted, p, free, 0, 1)
+}
+
+// stepClocks moves every clock, and waits until the cluster has followed.
+func (w *world) stepClocks(by time.Duration) {
+	for _, h := range w.hosts {
+		w.jumpClock(h, by)
+	}
+	w.run(5*time.Minute + 2*sec)
+}
+
+// The caller is a holder, so the chain answers although the others hear nothing.
+func TestNoAnswerBeforeItsHorizon(t *testing.T) {
+	banning := perSecond(10)
+	banning.Penalty = &bucket.Penalty{After: 1, Within: sec, Ban: time.Hour}
+	for name, c := range map[string]struct {
+		rule  bucket.Rule
+		calls []call
+	}{
+		"pause":        {perSecond(10), []call{{kind: buckets.Pause}}},
+		"debt":         {perSecond(10), []call{{kind: buckets.Charge, cost: 600}}},
+		"costly check": {bucket.LeakyBucket(10, sec, 0), []call{{cost: 600}}},
+		"ban":          {banning, []call{{cost: 10}, {cost: 10}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAndWithoutDisks(t, 5, 1, func(w *world) {
+				k := w.newKey("api", c.rule)
+				holders, others := w.chain(k)
+				w.splitBy(drops, hostsOf(holders)...)
+				var last *call
+				for _, like := range c.calls {
+					like.keys = []*key{k}
+					last = w.call(holders[1], &like)
+				}
+				if w.loseHolders(k); last.verdict != unavailable {
+					w.wantBound(others[0], k)
+				}
+			})
+		})
+	}
+}
+
+func TestDebtGoesOnWhileAQuorumsDisksFail(t *testing.T) {
+	for _, durable := range []bool{false, true} {
+		withDisks(t, 5, 1, func(w *world) {
+			rule := perSecond(10)
+			rule.Durable = durable
+			k := w.newKey("api", rule)
+			_, others := w.chain(k)
+			for _, p := range others {
+				w.ail(p, diskFull)
+			}
+			w.run(2 * sec)
+			w.want(admitted, others[0], k, buckets.Charge, 600)
+		})
+	}
+}
+
+func TestARestartWithAFastClockEndsNoHorizon(t *testing.T) {
+	withAndWithoutDisks(t, 5, 1, func(w *world) {
+		k := w.pausedKey()
+		_, others := w.chain(k)
+		w.run(2 * sec)
+		w.jumpClock(others[1].host, day)
+		w.restart(others[1])
+		w.run(5 * sec)
+		w.wantBound(w.loseHolders(k), k)
+	})
+}
+
+func TestARestartWithAFastClockEndsNoOverride(t *testing.T) {
+	withDisks(t, 3, 1, func(w *world) {
+		p, q := w.running()[0], w.running()[1]
+		p.after(0, func() {
+			p.ChangeSettings(func(wall int64) ([]byte, error) {
+				return p.rules.SetOverrideFor(overridden, "k", bucket.FixedWindow(7, time.Hour), 20*sec, wall)
+			}, func(error) {}, p.now())
+		})
+		w.run(2 * sec)
+		w.jumpClock(q.host, day)
+		w.restart(q)
+		if w.run(3 * sec); p.amountOf("k") != 7 {
+			w.fail("the override has ended early")
+		}
+		if w.run(20 * sec); p.amountOf("k") == 7 {
+			w.fail("the override has not ended")
+		}
+	})
+}
+
+func TestAHorizonOutlastsStepsOfEveryClock(t *testing.T) {
+	t.Run("forward while the holders are missing", func(t *testing.T) {
+		story(t, 5, 1, func(w *world) {
+			k := w.pausedKey()
+			p := w.loseHolders(k)
+			w.stepClocks(day)
+			w.wantBound(p, k)
+			if left := p.horizonLeft(k); left > 2*time.Hour {
+				w.fail("the horizon is %v off", left)
+			}
+		})
+	})
+	t.Run("back after an earlier one has passed", func(t *testing.T) {
+		story(t, 5, 1, func(w *world) {
+			k := w.newKey("api", perSecond(10))
+			w.call(w.running()[0], &call{keys: []*key{k}, kind: buckets.Pause, pause: sec})
+			w.run(10 * sec)
+			w.stepClocks(-day)
+			w.want(admitted, w.running()[0], k, buckets.Pause, 1)
+			w.wantBound(w.loseHolders(k), k)
+		})
+	})
+}

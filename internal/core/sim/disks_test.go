@@ -145,22 +145,29 @@ func TestAWriteThatFindsEveryDiskLeftOutIsNoYes(t *testing.T) {
 }
 
 func TestAWriteJustAfterTheSecondDiskIsLeftOutIsNoYes(t *testing.T) {
-	withDisks(t, 5, 4, func(w *world) {
+	withDisks(t, 5, 10, func(w *world) {
 		keys := w.durableKeys()[:1]
 		holders, _ := w.chain(keys[0])
 		cure := w.ail(holders[0], diskFull)
 		w.run(2 * sec)
-		cureOther := w.fill(holders[1])
-		w.call(holders[0], &call{keys: keys, cost: 9})
-		w.loseMemory(func() { cure(); cureOther() }, holders...)
+		cureOther := w.ail(holders[1], diskFull)
+		w.until("a failing disk", func() bool {
+			return slices.ContainsFunc(w.running(), func(p *process) bool { return !p.View().Find(holders[1].id).Writable() })
+		})
+		c := &call{keys: keys, cost: 9}
+		holders[0].after(0, func() { holders[0].ask(c) })
+		w.run(3 * sec)
+		if w.loseMemory(func() { cure(); cureOther() }, holders...); c.verdict == admitted {
+			w.wantSpent(keys[0])
+		}
 		w.conclude(&load{w: w})
 	})
 }
 
-// wantSpent fails if k, of which onOneDisk has spent 9, admits as much again.
+// wantSpent fails if k, of whose 10 units 9 are spent, admits as much again.
 func (w *world) wantSpent(k *key) {
 	if c := w.call(w.callable()[0], &call{keys: []*key{k}, cost: 9}); c.verdict == admitted {
-		w.fail("over-admission on %v, whose yes is on the disk of a node that is down: %v", k, c)
+		w.fail("over-admission on %v, which is durable: %v", k, c)
 	}
 }
 

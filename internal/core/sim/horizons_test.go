@@ -1,6 +1,8 @@
 package sim
 
 import (
+	"maps"
+	"strings"
 	"testing"
 	"time"
 
@@ -93,6 +95,22 @@ func TestDebtGoesOnWhileAQuorumsDisksFail(t *testing.T) {
 	}
 }
 
+// The first release stored pauses and debts, and no horizons.
+func TestStateThatIsRestoredGetsItsHorizons(t *testing.T) {
+	withDisks(t, 5, 2, func(w *world) {
+		k := w.pausedKey()
+		w.run(2 * sec)
+		w.killAll(0)
+		for _, h := range w.hosts {
+			maps.DeleteFunc(h.disk.meta, func(name string, _ []byte) bool { return strings.HasPrefix(name, "settings") })
+			w.start(h)
+		}
+		w.await("recovery", usualRecovery, w.healed)
+		w.run(10 * ms)
+		w.wantBound(w.loseHolders(k), k)
+	})
+}
+
 func TestARestartWithAFastClockEndsNoHorizon(t *testing.T) {
 	withAndWithoutDisks(t, 5, 1, func(w *world) {
 		k := w.pausedKey()
@@ -137,14 +155,19 @@ func TestAHorizonOutlastsStepsOfEveryClock(t *testing.T) {
 			}
 		})
 	})
-	t.Run("back after an earlier one has passed", func(t *testing.T) {
-		story(t, 5, 1, func(w *world) {
-			k := w.newKey("api", perSecond(10))
-			w.call(w.running()[0], &call{keys: []*key{k}, kind: buckets.Pause, pause: sec})
-			w.run(10 * sec)
-			w.stepClocks(-day)
-			w.want(admitted, w.running()[0], k, buckets.Pause, 1)
-			w.wantBound(w.loseHolders(k), k)
+	// The earlier horizon hides the later one while the time is behind. Only the owner's sweep can bring that back.
+	for name, then := range map[string]time.Duration{"back": 0, "back and forward": day} {
+		t.Run(name+" after an earlier one has passed", func(t *testing.T) {
+			story(t, 5, 1, func(w *world) {
+				k := w.newKey("api", perSecond(10))
+				w.call(w.running()[0], &call{keys: []*key{k}, kind: buckets.Pause, pause: sec})
+				w.run(10 * sec)
+				w.stepClocks(-day)
+				if w.want(admitted, w.running()[0], k, buckets.Pause, 1); then != 0 {
+					w.stepClocks(then)
+				}
+				w.wantBound(w.loseHolders(k), k)
+			})
 		})
-	})
+	}
 }

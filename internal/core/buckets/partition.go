@@ -141,7 +141,7 @@ func (p *Partition) SweepAndCover(now clock.Instant, budget int, each func(Need)
 	}
 	p.tick(now)
 	for table := range p.receipts {
-		dropped += p.expireReceipts(table, budget)
+		dropped += p.expireReceipts(table, max(budget, receiptsPerSweep))
 	}
 	if s == nil {
 		return dropped

@@ -77,6 +77,8 @@ const (
 	receiptTag = 1
 	// datingSlack is by how much the holders' dates for one call may differ.
 	datingSlack = 5 * time.Second
+	// receiptsPerSweep is the least that one Sweep may drop. It looks only at those that it drops, and one more.
+	receiptsPerSweep = 1024
 )
 
 // findReceipt returns the receipt for id, however old or undone, or nil.
@@ -237,6 +239,10 @@ func (p *Partition) receiveReceipt(record []byte, written clock.Instant, merge b
 	r.remaining, r.held, r.reset = readAtMost(&in, bucket.MaxCost), readAtMost(&in, bucket.MaxCost), readDuration(&in)
 	if in.Err() != nil || in.Len() > 0 || r.id == 0 {
 		return fmt.Errorf("receipt: %w", codec.ErrMalformed)
+	}
+	if !merge && r.at == written && r.calls == 1 { // The owner has just made it, so it supersedes any that this copy has.
+		p.addReceipt(&r)
+		return nil
 	}
 	switch own := p.findReceipt(r.id); {
 	case !own.live(p.now):

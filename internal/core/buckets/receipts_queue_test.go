@@ -20,7 +20,9 @@ func TestReceiptsAreFoundUntilTheyExpireAsTheirNumbersWrapRound(t *testing.T) {
 		queue.add(&receipt{id: id, at: now, calls: 1})
 		latest[id] = now
 		queue.expire(now, 1+random.IntN(20))
-
+		if step/500%3 == 1 { // as on a follower
+			continue
+		}
 		id = random.Uint64N(2000) + 1
 		at, added := latest[id]
 		if r, want := queue.find(id), added && now.Sub(at) < bucket.RememberIDsFor; r.live(now) != want || want && (r.id != id || r.at != at) {

@@ -53,7 +53,7 @@ func (r *Replica) sweep(p *partition, now clock.Instant) bool {
 	if !p.complete {
 		return false
 	}
-	budget := min(sweepLeast+(p.buckets.Len()+p.buckets.Receipts())/16, sweepMost)
+	budget := min(sweepLeast+p.buckets.Len()/16, sweepMost)
 	var cover func(buckets.Need)
 	if p.owned && r.serving(now) {
 		cover = func(n buckets.Need) { r.want(p, n, now) }

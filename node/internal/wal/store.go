@@ -63,7 +63,7 @@ type Store struct {
 
 	mu         sync.Mutex
 	open       batch   // what the current generation has not yet committed
-	sealed     []batch // the uncommitted ends of earlier generations
+	sealed     []batch // the uncommitted ends of earlier generations, and what a failed commit left in the tail
 	sealedSize int
 	dropBefore int // generations below it are to be deleted
 	dirty      partitionSet
@@ -147,7 +147,7 @@ func (s *Store) earlierLogs() ([]batch, error) {
 		}
 	}
 	for _, b := range sealed {
-		if b.generation >= from {
+		if from <= b.generation && b.generation < to {
 			log := &logs[b.generation-from]
 			log.label, log.frames = b.label, append(log.frames, b.frames...)
 		}

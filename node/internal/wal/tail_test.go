@@ -10,6 +10,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"go.etcd.io/bbolt"
 )
 
 func TestEverySyncSurvivesAKillAndFewNeedACommit(t *testing.T) {
@@ -93,5 +95,36 @@ func TestATailThatFailsLeavesTheSyncToACommit(t *testing.T) {
 			check(u.sync())
 			wantContents(t, saved(crashImage(t, u.dir)), u.state)
 		}
+	})
+}
+
+func TestWhatTheTailAcknowledgedOutlivesAFailedCommitAndItsGeneration(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		u := start(t.TempDir())
+		defer u.Close()
+		for _, value := range []string{"committed", "acknowledged"} {
+			u.set(1, "k", value)
+			check(u.sync())
+		}
+		swap := func(db *bbolt.DB) *bbolt.DB {
+			u.diskMu.Lock()
+			defer u.diskMu.Unlock()
+			db, u.disk.db = u.disk.db, db
+			return db
+		}
+		writable := swap(must(bbolt.Open(filepath.Join(crashImage(t, u.dir), stateFile), 0, &bbolt.Options{ReadOnly: true})))
+		time.Sleep(2 * interval)
+		if synctest.Wait(); u.Err() == nil {
+			t.Fatal("no commit failed")
+		}
+		check(swap(writable).Close())
+		want := contents{1: {"k": "acknowledged"}}
+		wantContents(t, saved(crashImage(t, u.dir)), want)
+		wantContents(t, must(load(u.Store)), contents{})
+
+		u.Rotate(nil)
+		u.expire(1)
+		check(u.Close())
+		wantContents(t, saved(u.dir), want)
 	})
 }

@@ -3,6 +3,7 @@ package wal
 import (
 	"errors"
 	"runtime"
+	"slices"
 	"time"
 )
 
@@ -151,7 +152,12 @@ func (w *writer) finish(c *change, err error, tick bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if err != nil {
-		w.dirty.addAll(&open.touched)
+		// Snapshots can stand in for records, but not for those that the tail has acknowledged:
+		// they may come in a later generation, whose commit empties the tail all the same.
+		if w.dirty.addAll(&open.touched); open.synced > 0 {
+			w.sealed, w.spare = slices.Insert(slices.Clone(w.sealed), len(sealed), *open), nil
+			w.sealedSize += len(open.frames)
+		}
 		for name := range c.values {
 			w.unsaved[name] = w.meta[name]
 		}

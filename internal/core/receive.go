@@ -53,6 +53,7 @@ func (m *Machine) receiveOfCluster(from protocol.Origin, kind protocol.Control, 
 	}
 	m.mu.Lock()
 	err := m.members.Receive(from.ID, from.Via, kind, body, now)
+	m.applyCalendar()
 	m.mu.Unlock()
 	m.replay(now)
 	return err

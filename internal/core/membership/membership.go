@@ -260,6 +260,9 @@ func (m *Membership) compareClocks(now clock.Instant) {
 			reports = append(reports, p.clock)
 		}
 	}
+	if !m.healthy {
+		m.calendar.Abstain()
+	}
 	m.calendar.Update(now, m.Wall(), reports, m.member)
 }
 

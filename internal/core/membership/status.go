@@ -139,6 +139,7 @@ type told struct {
 	body      []byte
 	urgent    int
 	seq       uint64
+	steps     uint64 // of the calendar
 	message   []byte // seq, the clocks, then body
 	addressed []byte // the echo for one peer, then message
 	spare     []byte
@@ -229,6 +230,9 @@ func (m *Membership) tell(now clock.Instant) {
 	t.owesEveryone = t.owesEveryone || !bytes.Equal(body[:urgent], t.body[:t.urgent])
 	t.spare, t.body, t.urgent = t.body, body, urgent
 	everyone, outsiders := m.audience()
+	if steps := m.calendar.Steps(); steps != t.steps { // A step goes ahead of every write that it dates.
+		t.steps, everyone = steps, true
+	}
 	if changed || everyone {
 		t.seq++
 		report := m.calendar.Report(now)
@@ -288,6 +292,7 @@ func (m *Membership) receiveStatus(p *peer, in *codec.Reader, now clock.Instant)
 	if seq == p.statusSeq {
 		return
 	}
+	stepped := p.statusSeq > 0 && report.Steps() != p.clock.Steps()
 	p.statusSeq, p.statusAt, p.sentAt, p.clock = seq, m.awake, sentAt, report
 	p.trips.heardAt = now
 	p.trips.note(echoed.at, held, now)
@@ -295,6 +300,10 @@ func (m *Membership) receiveStatus(p *peer, in *codec.Reader, now clock.Instant)
 		if p.status.LeaseShort {
 			p.untold = true
 			m.Alarm(now)
+		}
+		if stepped { // The next item on its stream may be dated by the new time.
+			m.compareClocks(now)
+			m.tell(now)
 		}
 	}()
 	if bytes.Equal(in.Rest(), p.statusBody) {

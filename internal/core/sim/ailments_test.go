@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/core/buckets"
 )
 
@@ -97,5 +98,79 @@ func TestAYesThatComesTooLateIsUndone(t *testing.T) {
 		heal()
 		w.run(maxOutage)
 		w.concludeWithNoExcuse()
+	})
+}
+
+// beginStep moves every clock, and restarts some nodes while the others wait to follow. It returns when the first has.
+func (w *world) beginStep(by time.Duration, late ...*process) {
+	for _, h := range w.hosts {
+		w.jumpClock(h, by)
+	}
+	due := w.now + 5*time.Minute
+	w.run(time.Minute)
+	for _, p := range late {
+		w.restart(p)
+	}
+	w.run(due - w.now)
+	w.until("the step", func() bool {
+		return slices.ContainsFunc(w.running(), func(p *process) bool { return p.timeAhead().Abs() > by.Abs()/2 })
+	})
+}
+
+func (w *world) alignedKey(period time.Duration) *key {
+	rule := bucket.FixedWindow(10, period)
+	rule.Align, rule.Durable = bucket.AlignEpoch, true
+	return w.newKey("api", rule)
+}
+
+func TestAWindowOutlastsAStepThatItsHoldersAwaitApart(t *testing.T) {
+	for name, c := range map[string]struct {
+		by, period time.Duration
+		late       int // the holder that restarts
+	}{"back": {-day, day, 1}, "forward": {day, time.Minute, 0}} {
+		t.Run(name, func(t *testing.T) {
+			withDisks(t, 3, 1, func(w *world) {
+				k := w.alignedKey(c.period)
+				holders, _ := w.chain(k)
+				w.beginStep(c.by, holders[c.late])
+				holders, others := w.chain(k)
+				w.want(admitted, holders[0], k, 0, 10)
+				w.run(2 * sec)
+				holders[0].kill()
+				w.run(2 * sec)
+				w.want(refused, others[0], k, 0, 10)
+			})
+		})
+	}
+}
+
+// The successor would take the window for yesterday's, if it had the write before the news of the step.
+func TestAStepGoesAheadOfTheWritesThatItDates(t *testing.T) {
+	withDisks(t, 3, 6, func(w *world) {
+		k := w.alignedKey(day)
+		holders, others := w.chain(k)
+		w.beginStep(-day, holders[1], others[0])
+		holders, others = w.chain(k)
+		w.want(admitted, holders[0], k, 0, 10)
+		w.run(sec)
+		holders[0].kill()
+		w.run(sec)
+		w.want(refused, others[0], k, 0, 10)
+	})
+}
+
+func TestAMinorityFollowsNoClocks(t *testing.T) {
+	withDisks(t, 5, 1, func(w *world) {
+		k := w.alignedKey(day)
+		holders, others := w.chain(k)
+		w.want(admitted, others[0], k, 0, 10)
+		heal := w.split(holders...)
+		for _, p := range holders {
+			w.jumpClock(p.host, -day)
+		}
+		w.run(5*time.Minute + 20*sec)
+		heal()
+		w.await("healing", usualRecovery, w.healed)
+		w.want(refused, others[0], k, 0, 10)
 	})
 }

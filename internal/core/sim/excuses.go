@@ -296,6 +296,9 @@ func (w *world) watchCalm() {
 	if w.now-w.troubledAt >= calmAfter {
 		w.calms = append(w.calms, w.now)
 	}
+	if !w.lying {
+		w.checkOneTime()
+	}
 	w.after(200*ms, w.watchCalm)
 }
 

@@ -171,3 +171,21 @@ func TestAHorizonOutlastsStepsOfEveryClock(t *testing.T) {
 		})
 	}
 }
+
+func TestAHorizonOutlastsAStepThatMembersAwaitApart(t *testing.T) {
+	for name, by := range map[string]time.Duration{"forward": day, "back": -day} {
+		t.Run(name, func(t *testing.T) {
+			story(t, 5, 1, func(w *world) {
+				k := w.newKey("api", perSecond(10))
+				holders, late := w.chain(k)
+				if by > 0 { // The owner is behind the others either way.
+					late = holders[:1]
+				}
+				w.beginStep(by, late...)
+				w.run(sec)
+				w.want(admitted, w.running()[0], k, buckets.Pause, 1)
+				w.wantBound(w.loseHolders(k), k)
+			})
+		})
+	}
+}

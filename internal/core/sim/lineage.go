@@ -21,6 +21,8 @@ type lineage struct {
 	// misdated says that every member restarted while some wall clock was wrong. The
 	// cluster may have taken its time from that clock, through a delayed heartbeat.
 	misdated bool
+	// oneTimeAt is when the serving members were last seen to agree on the time.
+	oneTimeAt time.Duration
 	// lying says that frames are being forged, so that rosters may name anything.
 	lying bool
 }
@@ -142,4 +144,29 @@ func awaited(v *roster.View) func(yield func(int) bool) {
 			}
 		}
 	}
+}
+
+// timeAhead returns how far p's trusted time is ahead of the true time.
+func (p *process) timeAhead() time.Duration {
+	return p.registry.Wall(p.now()).Sub(time.Unix(epoch, 0).Add(p.w.now))
+}
+
+// checkOneTime fails if two members that serve under one roster are a step of the clocks apart. It
+// allows for one that took its time from a late heartbeat, and for a step that is on its way.
+func (w *world) checkOneTime() {
+	var first *process
+	for _, p := range w.running() {
+		switch {
+		case p.frozen() || p.Phase() != membership.Serving || stampOf(p.view) != stampOf(w.newest):
+		case first == nil:
+			first = p
+		case (p.timeAhead() - first.timeAhead()).Abs() <= time.Minute:
+		case w.now-w.oneTimeAt > sec:
+			w.fail("members serve by different times: %v is %v ahead of %v", p, p.timeAhead()-first.timeAhead(), first)
+			return
+		default:
+			return
+		}
+	}
+	w.oneTimeAt = w.now
 }

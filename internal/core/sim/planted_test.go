@@ -136,7 +136,7 @@ func plantedBugs() []plantedBug {
 		{
 			"follow a clock that jumps", "walltime/calendar.go",
 			"if !agree(c.own, offset) {", "if !BUG && !agree(c.own, offset) {",
-			"AWallClockThatJumps", overAdmission,
+			"AWallClockThatJumps", "serve by different times",
 		},
 		{
 			"leave no room for allowances", "buckets/apply.go",
@@ -157,6 +157,21 @@ func plantedBugs() []plantedBug {
 			"heed a word of any epoch", "forward/report.go",
 			"case a.serial == t.serial && (", "case !BUG && a.serial == t.serial && (",
 			"ALateWordFromTheOwner", overAdmission,
+		},
+		{
+			"step each member by its own wait", "walltime/calendar.go",
+			"return r.member && r.steps != c.steps", "return !BUG && r.member && r.steps != c.steps",
+			"AWindowOutlastsAStep/forward", "serve by different times",
+		},
+		{
+			"write ahead of a step", "membership/status.go",
+			"steps != t.steps {", "steps != t.steps && !BUG {",
+			"AStepGoesAhead", "admitted, want refused",
+		},
+		{
+			"follow a minority's clocks", "membership/membership.go",
+			"if !m.healthy {\n\t\tm.calendar", "if !m.healthy && !BUG {\n\t\tm.calendar",
+			"AMinorityFollowsNoClocks", "admitted, want refused",
 		},
 	}
 }

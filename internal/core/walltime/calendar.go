@@ -4,7 +4,9 @@
 // A node's trusted time is its monotonic clock plus an offset. The offset
 // follows small corrections of the node's own wall clock and ignores jumps. It
 // takes a step only when most clocks of the cluster have long disagreed with
-// it. The package does no I/O, starts no goroutines and reads no clock.
+// it, and then every member takes it together: windows and horizons are dated in
+// trusted time, so a member that is ahead takes the others' for ended.
+// The package does no I/O, starts no goroutines and reads no clock.
 package walltime
 
 import (
@@ -52,6 +54,9 @@ type Step struct {
 type Calendar struct {
 	reading Reading
 	own     int64 // the offset of the node's own wall clock
+	// steps counts those that the members have voted for. It tells a member that
+	// has stepped from one whose Reports are late.
+	steps uint64
 
 	started bool // Update has been called
 	member  bool // at the last Update
@@ -82,7 +87,19 @@ func (c *Calendar) Update(now clock.Instant, wall time.Time, others []Report, me
 		c.outvoted = false
 		c.adopt(now, others)
 	}
+	for i := range others {
+		if r := &others[i]; r.member && agree(r.trusted.Offset, c.reading.Offset) {
+			c.steps = max(c.steps, r.steps)
+		}
+	}
 }
+
+// Abstain starts the wait for a step afresh. A member with no quorum in reach must call it
+// before each Update, since the few clocks that it sees say nothing of the cluster's.
+func (c *Calendar) Abstain() { c.outvoted = false }
+
+// Steps returns a count that changes when the members step. Send a Report at once when it does.
+func (c *Calendar) Steps() uint64 { return c.steps }
 
 // Reading returns the trusted time as of the last Update.
 func (c *Calendar) Reading() Reading { return c.reading }
@@ -92,7 +109,8 @@ func (c *Calendar) Skew() time.Duration { return time.Duration(c.own - c.reading
 
 func agree(a, b int64) bool { return time.Duration(a-b).Abs() <= tolerance }
 
-// vote steps a member to the median clock once it has been outvoted for long enough.
+// vote steps a member to the median clock once it has been outvoted for long enough, or
+// another member has. Their waits differ if one has restarted, or missed some Reports.
 func (c *Calendar) vote(now clock.Instant, others []Report) {
 	median := c.medianClock(others)
 	against := 0
@@ -101,14 +119,15 @@ func (c *Calendar) vote(now clock.Instant, others []Report) {
 			against++
 		}
 	}
+	wentFirst := func(r Report) bool { return r.member && r.steps != c.steps && agree(r.trusted.Offset, median) }
 	switch {
 	case 2*against <= len(c.sorted) || agree(median, c.reading.Offset):
 		c.outvoted = false
+	case c.outvoted && now.Sub(c.outvotedSince) >= stepAfter, slices.ContainsFunc(others, wentFirst):
+		c.outvoted, c.steps = false, c.steps+1
+		c.moveTo(now, median)
 	case !c.outvoted:
 		c.outvoted, c.outvotedSince = true, now
-	case now.Sub(c.outvotedSince) >= stepAfter:
-		c.outvoted = false
-		c.moveTo(now, median)
 	}
 }
 

@@ -247,3 +247,33 @@ func TestALateReportDoesNotLeaveANodeBehind(t *testing.T) {
 		t.Errorf("a member has stayed %v behind", newcomer.Skew())
 	}
 }
+
+func TestMembersStepTogether(t *testing.T) {
+	for _, by := range []time.Duration{day, -day, -time.Second} {
+		c := newCluster(t, 2)
+		c.set(offsets{by, by})
+		c.run(stepAfter / 2)
+		late := c.add(0, true)
+		c.run(tick)
+		late.outside = false
+		c.run(stepAfter/2 + time.Second)
+		c.want(by, max(by, 0))
+
+		// The last step must not pass for another member's taking this one.
+		c.set(offsets{0, 0, 0})
+		c.run(stepAfter - tick)
+		c.want(by, max(by, 0))
+	}
+}
+
+func TestLateReportsAreNoStep(t *testing.T) {
+	c := newCluster(t, 3)
+	n := c.nodes[0]
+	var late []Report
+	for _, o := range c.nodes[1:] {
+		in := codec.NewReader(o.Report(c.now(o).Add(-time.Minute)).Append(nil))
+		late = append(late, ReadReport(&in, c.now(n)))
+	}
+	n.Update(c.now(n), epoch().Add(c.elapsed), late, true)
+	c.want(0, 0)
+}

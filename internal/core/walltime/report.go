@@ -14,14 +14,18 @@ type Report struct {
 	at      clock.Instant // when it was made or received
 	own     int64         // the offset of the node's wall clock
 	trusted Reading
+	steps   uint64
 	known   bool // the node's Calendar had been updated
 	member  bool
 }
 
 // Report returns the node's clocks as of now.
 func (c *Calendar) Report(now clock.Instant) Report {
-	return Report{at: now, own: c.own, trusted: c.reading, known: c.started, member: c.member}
+	return Report{at: now, own: c.own, trusted: c.reading, steps: c.steps, known: c.started, member: c.member}
 }
+
+// Steps returns the sender's [Calendar.Steps].
+func (r Report) Steps() uint64 { return r.steps }
 
 // Append appends r for ReadReport. Send it at once: the receiver takes its
 // times for the present.
@@ -31,7 +35,7 @@ func (r Report) Append(b []byte) []byte {
 	}
 	wall := unixAt(r.at, r.own)
 	b = codec.Int(codec.Uint(b, uint64(wall)), unixAt(r.at, r.trusted.Offset)-wall)
-	return codec.Uint(codec.Uint(b, uint64(r.trusted.Step.From)), uint64(r.trusted.Step.By))
+	return codec.Uint(codec.Uint(codec.Uint(b, uint64(r.trusted.Step.From)), uint64(r.trusted.Step.By)), r.steps)
 }
 
 // ReadReport reads a Report that arrived at now. If it is malformed, in fails
@@ -44,7 +48,7 @@ func ReadReport(in *codec.Reader, now clock.Instant) Report {
 	wall := in.Uint()
 	trusted := wall + uint64(in.Int())
 	from, by := in.Uint(), in.Uint()
-	if max(wall, trusted, from, by) > maxUnix {
+	if r.steps = in.Uint(); max(wall, trusted, from, by) > maxUnix {
 		in.Fail()
 	}
 	if in.Err() != nil {

@@ -109,7 +109,7 @@ func (s *Server) guard(next grpc.MethodHandler) grpc.MethodHandler {
 
 // unmarshal counts a request's items, and decodes it in its turn.
 func (s *Server) unmarshal(c *rpc, raw []byte, request proto.Message) error {
-	items, err := protoItems(raw, request.ProtoReflect().Descriptor())
+	items, err := s.load.shapes.items(raw, request.ProtoReflect().Descriptor())
 	if turn := s.load.turnFor(c.op, items, len(raw)); err == nil && turn.at != nil {
 		if err = c.takeTurn(c, turn); err != nil {
 			s.pace(c, &c.footprint)

@@ -3,6 +3,7 @@ package server
 import (
 	"bytes"
 	"cmp"
+	"sync"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -75,44 +76,83 @@ func closingQuote(s []byte) int {
 	}
 }
 
-// protoItems counts the messages within one. It leaves what is malformed for the decoder to report.
-func protoItems(message []byte, of protoreflect.MessageDescriptor) (int, error) {
+// shape says which fields of a protobuf message are messages, by their numbers.
+// Asking a descriptor that for each field would cost half as much as decoding.
+type shape struct{ fields []*shape }
+
+func newShape(of protoreflect.MessageDescriptor, made map[protoreflect.MessageDescriptor]*shape) *shape {
+	if made[of] != nil {
+		return made[of]
+	}
+	s := new(shape)
+	made[of] = s
+	for i := range of.Fields().Len() {
+		if field := of.Fields().Get(i); field.Message() != nil {
+			s.fields = append(s.fields, make([]*shape, max(int(field.Number())+1-len(s.fields), 0))...)
+			s.fields[field.Number()] = newShape(field.Message(), made)
+		}
+	}
+	return s
+}
+
+// shapes remembers the *shape of each descriptor.
+type shapes struct{ known sync.Map }
+
+// items counts the messages within one. It leaves what is malformed for the decoder to report.
+func (ss *shapes) items(message []byte, of protoreflect.MessageDescriptor) (int, error) {
 	items := 1
 	if len(message) <= uncountedBytes {
 		return items, nil
 	}
-	err := countMessages(message, of.Fields(), 0, &items)
+	s, ok := ss.known.Load(of)
+	if !ok {
+		s = newShape(of, map[protoreflect.MessageDescriptor]*shape{})
+		ss.known.Store(of, s)
+	}
+	err := s.(*shape).count(message, 0, &items)
 	return items, err
 }
 
-func countMessages(b []byte, fields protoreflect.FieldDescriptors, depth int, items *int) error {
+func (s *shape) count(b []byte, depth int, items *int) error {
 	if depth > maxDepth {
 		return errTooDeep
 	}
 	for len(b) > 0 {
-		number, kind, tag := protowire.ConsumeTag(b)
+		number, kind, value, size := nextField(b)
 		if kind == protowire.StartGroupType {
 			return bucket.Invalid("body", "has a group, which proto3 does not")
-		}
-		_, _, size := protowire.ConsumeField(b)
-		if size < 0 {
+		} else if size < 0 {
 			return nil
 		}
-		value := b[tag:size]
-		if b = b[size:]; kind != protowire.BytesType {
-			continue
-		}
-		field := fields.ByNumber(number)
-		if field == nil || field.Message() == nil {
+		if b = b[size:]; kind != protowire.BytesType || int(number) >= len(s.fields) || s.fields[number] == nil {
 			continue
 		}
 		if *items++; *items > maxItems {
 			return errTooManyItems
 		}
-		value, _ = protowire.ConsumeBytes(value)
-		if err := countMessages(value, field.Message().Fields(), depth+1, items); err != nil {
+		if err := s.fields[number].count(value, depth+1, items); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// nextField returns a negative size for a group or what is malformed, and a value only for bytes.
+func nextField(b []byte) (number protowire.Number, kind protowire.Type, value []byte, size int) {
+	if len(b) > 1 && b[0]|b[1] < 0x80 && protowire.Type(b[0]&7) == protowire.BytesType && 2+int(b[1]) <= len(b) { // as most are
+		return protowire.Number(b[0] >> 3), protowire.BytesType, b[2 : 2+int(b[1])], 2 + int(b[1])
+	}
+	number, kind, tag := protowire.ConsumeTag(b)
+	switch {
+	case tag < 0, kind == protowire.StartGroupType:
+		return 0, kind, nil, -1
+	case kind == protowire.BytesType:
+		value, size = protowire.ConsumeBytes(b[tag:])
+	default:
+		size = protowire.ConsumeFieldValue(number, kind, b[tag:])
+	}
+	if size < 0 {
+		return 0, kind, nil, size
+	}
+	return number, kind, value, tag + size
 }

@@ -29,6 +29,7 @@ const (
 // load is the bounds of one server.
 type load struct {
 	memory *account.Account
+	shapes shapes
 	turns
 
 	httpConns, grpcConns, streams, calls, waiting, probes *account.Semaphore

@@ -79,10 +79,16 @@ func (s *Server) serveMethod(fullName string, o operation) grpc.MethodHandler {
 
 // answerGRPC carries out o, and returns its answer as a message of type out.
 func (o *operation) answerGRPC(ctx context.Context, a *args, out protoreflect.MessageType) (proto.Message, error) {
+	if o.verdict == nil {
+		return o.answerWithNoVerdict(ctx, a, out)
+	}
+	_, answer, err := o.decide(ctx, a)
+	return decisionMessage(&answer, err)
+}
+
+// answerWithNoVerdict is apart so that its large frame is not on the stack of each waiter, which would double that.
+func (o *operation) answerWithNoVerdict(ctx context.Context, a *args, out protoreflect.MessageType) (proto.Message, error) {
 	switch {
-	case o.verdict != nil:
-		_, answer, err := o.decide(ctx, a)
-		return decisionMessage(&answer, err)
 	case o.state != nil:
 		d, err := o.state(ctx, *a)
 		return decisionMessage(new(describe(&d, nil)), err)

@@ -13,6 +13,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
+
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/core/roster"
 	"github.com/rlnode/rlnode/transport"
@@ -57,8 +59,8 @@ type Config struct {
 	// DataDir keeps buckets and overrides through a restart of the whole
 	// cluster. Durable limits need one on every node.
 	DataDir string
-	// MaxMemory is the most bytes that buckets may take. The default, 512 MiB,
-	// is room for about eight million copies of short keys.
+	// MaxMemory is the most bytes that buckets and overrides may take. The default is 512 MiB, which
+	// is room for about eight million copies of short keys, or a quarter of a smaller container's memory limit.
 	MaxMemory int64
 
 	// FailoverWait is how long a call waits for an answer before it fails as
@@ -83,10 +85,23 @@ const (
 	maxNameBytes = 128
 )
 
+// defaultMemory leaves room for the program that embeds the node: a member's failure
+// adds half to the buckets, and Go's collector lets the heap reach twice what is live.
+func defaultMemory(container uint64) int64 {
+	const most = 512 << 20
+	if container == 0 {
+		return most
+	}
+	return max(int64(min(container/4, most)), minMemory)
+}
+
 // withDefaults checks c, and fills in every default but the name's.
 func (c Config) withDefaults() (Config, error) {
 	c.Cluster, c.Replicas = cmp.Or(c.Cluster, "rlnode"), cmp.Or(c.Replicas, 2)
-	c.MaxMemory = cmp.Or(c.MaxMemory, 512<<20)
+	if c.MaxMemory == 0 {
+		container, _ := memlimit.FromCgroup() // With an error it is 0, and nothing is known to limit the process.
+		c.MaxMemory = defaultMemory(container)
+	}
 	c.FailoverWait, c.DrainTimeout = cmp.Or(c.FailoverWait, time.Second), cmp.Or(c.DrainTimeout, 20*time.Second)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.Listen == "" && (len(c.Join) > 0 || c.Advertise != "") {

@@ -55,10 +55,15 @@ type Conn struct {
 	place   *list.Element // in the lobby, while it is a stranger
 	arrived time.Time
 	extra   int // the bytes that it holds as a stranger
+	// turnedAway says that it has shown a credential and found no room, so it is no probe.
+	turnedAway bool
 }
 
 // Known reports whether c is no stranger.
 func (c *Conn) Known() bool { return c.known.Load() }
+
+// Bodies returns the bytes of large requests and unread answers that c holds.
+func (c *Conn) Bodies() int64 { return c.bodies.Load() }
 
 // Recognise notes that c has shown a credential. If there is no room for another
 // such connection, c stays a stranger, and the error should refuse its call.
@@ -75,6 +80,7 @@ func (c *Conn) Recognise() error {
 	case c.Known():
 		return nil
 	}
+	c.turnedAway = true // unless it is promoted below
 	if err := c.slots.Acquire(1); err != nil {
 		return err
 	}

@@ -16,20 +16,22 @@ const (
 	// short under a flood, so that a probe soon gets through the kernel's queue.
 	leastGrace, mostGrace = 25 * time.Millisecond, 400 * time.Millisecond
 	graceStep             = 2 * time.Millisecond
+	// A room with fewer places than this, for want of descriptors, has shorter graces to make up for it.
+	fullRoom = 512
 )
 
 var errDropped = Overloaded("the connection was dropped to make room")
 
 // lobby is the strangers' room. The account's lock guards it.
 type lobby struct {
-	conns          list.List // of *Conn, oldest first
-	most           int
+	ports          map[*Semaphore]*list.List // of *Conn, oldest first, by their slots
+	count, most    int
 	grace          time.Duration
 	places, extras *Semaphore
 }
 
 func (l *lobby) init(most int) {
-	l.most, l.grace = max(most, 1), mostGrace
+	l.most, l.grace, l.ports = max(most, 1), mostGrace, map[*Semaphore]*list.List{}
 	l.places = newSemaphore("anonymous_connection_memory", "no room for connections with no credential")
 	l.extras = NewSemaphore("anonymous_memory", extraBytes, "bytes for callers with no credential")
 }
@@ -39,9 +41,11 @@ func (a *Account) seat(c *Conn) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	l := &a.lobby
-	for l.conns.Len() >= l.most || l.conns.Len() > 0 && l.places.used.Load()+int64(c.price) > l.places.max.Load() {
-		oldest := l.conns.Front().Value.(*Conn)
-		switch age := time.Since(oldest.arrived); {
+	for l.count >= l.most || l.count > 0 && l.places.used.Load()+int64(c.price) > l.places.max.Load() {
+		oldest := l.busiest().Front().Value.(*Conn)
+		age := min(time.Since(oldest.arrived), 2*mostGrace) * fullRoom / time.Duration(min(l.most, fullRoom))
+		switch {
+		case oldest.turnedAway && age >= leastGrace:
 		case age < l.grace:
 			return false
 		case age < 2*mostGrace:
@@ -51,8 +55,21 @@ func (a *Account) seat(c *Conn) bool {
 		a.drop(oldest)
 	}
 	l.places.Force(c.price)
-	c.place, c.arrived = l.conns.PushBack(c), time.Now()
+	if l.count++; l.ports[c.slots] == nil {
+		l.ports[c.slots] = list.New()
+	}
+	c.place, c.arrived = l.ports[c.slots].PushBack(c), time.Now()
 	return true
+}
+
+// busiest returns the strangers of the port that has most, so that a flood on one costs the other's probes nothing.
+func (l *lobby) busiest() (most *list.List) {
+	for _, port := range l.ports {
+		if most == nil || port.Len() > most.Len() {
+			most = port
+		}
+	}
+	return most
 }
 
 // promote is remove for a stranger that has shown a credential.
@@ -64,7 +81,8 @@ func (l *lobby) promote(c *Conn) {
 // remove writes off all that c holds as a stranger.
 func (l *lobby) remove(c *Conn) {
 	if c.place != nil {
-		l.conns.Remove(c.place)
+		l.ports[c.slots].Remove(c.place)
+		l.count--
 		l.places.Release(c.price)
 		l.extras.Release(c.extra)
 		c.place, c.extra = nil, 0
@@ -92,9 +110,11 @@ func (c *Conn) takeExtra(bytes int) error {
 			return nil
 		}
 		heaviest := c
-		for e := l.conns.Front(); e != nil; e = e.Next() {
-			if other := e.Value.(*Conn); other.extra > heaviest.extra {
-				heaviest = other
+		for _, port := range l.ports {
+			for e := port.Front(); e != nil; e = e.Next() {
+				if other := e.Value.(*Conn); other.extra > heaviest.extra {
+					heaviest = other
+				}
 			}
 		}
 		// Among equals the newcomer wins, or many that each hold one health watch would keep a probe out.

@@ -1,0 +1,67 @@
+package account
+
+import (
+	"net"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/rlnode/rlnode/internal/stream/socket"
+)
+
+// stranger returns a new connection to the port that has those slots, once it has a seat, and how long that took.
+func stranger(a *Account, slots *Semaphore) (*Conn, time.Duration) {
+	near, _ := net.Pipe()
+	c, start := &Conn{Conn: socket.Wrap(near), account: a, slots: slots, price: 1}, time.Now()
+	for !a.seat(c) {
+		time.Sleep(time.Millisecond)
+	}
+	return c, time.Since(start)
+}
+
+func newRoom(places int) *Account {
+	a := New(8*places, 0)
+	a.SetLimit(1 << 30)
+	return a
+}
+
+func TestAFloodOfOnePortDropsNoProbeOfTheOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, quiet, flooded := newRoom(8), NewSemaphore("quiet", 1, ""), NewSemaphore("flooded", 1, "")
+		probe, _ := stranger(a, quiet)
+		first, _ := stranger(a, flooded)
+		for range 100 {
+			stranger(a, flooded)
+		}
+		if probe.gone.Load() || !first.gone.Load() || a.lobby.count != 8 {
+			t.Errorf("dropped the probe: %v, and the flood's first: %v; %d are seated", probe.gone.Load(), first.gone.Load(), a.lobby.count)
+		}
+	})
+}
+
+func TestANewcomerWaitsForTheOldestToShowACredential(t *testing.T) {
+	for _, c := range []struct {
+		name       string
+		places     int
+		turnedAway bool
+		want       time.Duration
+	}{
+		{"a full-sized room", fullRoom, false, mostGrace},
+		{"a room that is short of descriptors", fullRoom / 4, false, mostGrace / 4},
+		{"one that has shown it in vain", fullRoom, true, leastGrace},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			a, noSlots := newRoom(c.places), NewSemaphore("none", 0, "")
+			oldest, _ := stranger(a, noSlots)
+			if c.turnedAway && oldest.Recognise() == nil {
+				t.Fatal("recognised with no slot")
+			}
+			for range c.places - 1 {
+				stranger(a, noSlots)
+			}
+			if _, waited := stranger(a, noSlots); waited != c.want || !oldest.gone.Load() {
+				t.Errorf("%s: waited %v, want %v; dropped the oldest: %v", c.name, waited, c.want, oldest.gone.Load())
+			}
+		})
+	}
+}

@@ -14,3 +14,6 @@ func (n *Node) Capacity() Capacity {
 	usage := n.registry.Usage()
 	return Capacity{Used: usage.Bytes, MaxMemory: usage.Cap, Rules: n.calls.Policy.Bytes(), RoundTrip: n.machine.Links.RoundTrip()}
 }
+
+// AdvisedMemory returns the memory that a node and its server stay within, given their MaxMemory.
+func AdvisedMemory(maxMemory int64) int64 { return maxMemory + maxMemory/2 + 128<<20 }

@@ -7,6 +7,8 @@ import (
 	"runtime/metrics"
 	"sync"
 	"time"
+
+	"github.com/rlnode/rlnode/node"
 )
 
 const (
@@ -47,7 +49,7 @@ func readHeap() heap {
 func collectorLimit(maxMemory int64, h heap) int64 {
 	wanted := max(maxMemory+maxMemory/8+leastGarbage, h.needed+max(h.scanned, h.needed/8, 2*leastGarbage))
 	least := h.needed + max(leastGarbage, h.needed/16)
-	return max(min(wanted, advised(maxMemory)-program), least)
+	return max(min(wanted, node.AdvisedMemory(maxMemory)-program), least)
 }
 
 // TuneCollector keeps the process near what is live. Left alone, the garbage

@@ -4,17 +4,12 @@ import (
 	"log/slog"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
+
+	"github.com/rlnode/rlnode/node"
 )
 
-const (
-	// uncontained is the default cap of a process whose memory nothing limits.
-	uncontained = 512 << 20
-	// fixedMemory is what a node needs whatever its cap.
-	fixedMemory = 128 << 20
-)
-
-// advised returns the memory that a node with the given cap stays within.
-func advised(maxMemory int64) int64 { return maxMemory + maxMemory/2 + fixedMemory }
+// uncontained is the default cap of a process whose memory nothing limits.
+const uncontained = 512 << 20
 
 // ChooseMaxMemory returns the cap that was asked for, or for zero the largest
 // that fits the container's memory limit.
@@ -34,12 +29,12 @@ func chooseMaxMemory(asked, container int64, log *slog.Logger) int64 {
 	case container == 0:
 		maxMemory = uncontained
 	default:
-		maxMemory = max((container-fixedMemory)/3*2, container/16, 1<<20)
+		maxMemory = max((container-node.AdvisedMemory(0))/3*2, container/16, 1<<20)
 		log.Info("--max-memory follows the container's limit", "max_memory_mib", maxMemory>>20, "container_mib", container>>20)
 	}
-	if container != 0 && advised(maxMemory) > container {
+	if container != 0 && node.AdvisedMemory(maxMemory) > container {
 		log.Warn("under load this node may need more memory than its container has: raise that limit, or lower --max-memory",
-			"needs_mib", advised(maxMemory)>>20, "container_mib", container>>20)
+			"needs_mib", node.AdvisedMemory(maxMemory)>>20, "container_mib", container>>20)
 	}
 	return maxMemory
 }

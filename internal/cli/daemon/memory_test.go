@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+
+	"github.com/rlnode/rlnode/node"
 )
 
 const mib = 1 << 20
@@ -34,11 +36,11 @@ func TestTheCollectorAlwaysHasRoomAndKeepsToTheAdvice(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 10_000 {
 		maxMemory := mib + random.Int64N(4096*mib)
-		h := heap{needed: 1 + random.Int64N(2*advised(maxMemory))}
+		h := heap{needed: 1 + random.Int64N(2*node.AdvisedMemory(maxMemory))}
 		h.scanned = random.Int64N(h.needed)
 		limit := collectorLimit(maxMemory, h)
 		room := max(leastGarbage, h.needed/16)
-		if limit < h.needed+room || limit > max(advised(maxMemory)-program, h.needed+room) {
+		if limit < h.needed+room || limit > max(node.AdvisedMemory(maxMemory)-program, h.needed+room) {
 			t.Fatalf("cap %d, %+v: limit %d", maxMemory, h, limit)
 		}
 	}

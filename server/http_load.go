@@ -71,7 +71,7 @@ func (f *httpFace) serveCharged(w http.ResponseWriter, r *http.Request, rt *rout
 	var body []byte
 	err := c.Recognise()
 	if c.weighHead(r); err == nil && rt.method == http.MethodPost {
-		if err = f.load.Screen(int(r.ContentLength)); err == nil {
+		if err = f.load.Screen(c.Conn, int(r.ContentLength)); err == nil {
 			buf := f.buffers.Get().(*[]byte)
 			defer f.buffers.Put(buf)
 			body, err = readBody(r, *buf, c.body.Set)

@@ -19,11 +19,13 @@ const (
 
 	// These estimate what each thing occupies, with its goroutines' stacks.
 	httpConnBytes, grpcConnBytes, tlsBytes = 32 << 10, 40 << 10, 24 << 10
-	rpcBytes, streamBytes, waiterBytes     = 12 << 10, 128 << 10, 4 << 10
+	rpcBytes, streamBytes, waiterBytes     = 20 << 10, 128 << 10, 4 << 10
 	itemBytes                              = 2 << 10
 
 	// leastMemory is for callers whatever the node's cap.
 	leastMemory = 48 << 20
+	// ownMemory is for the program, its garbage and callers with no credential.
+	ownMemory = 84 << 20
 )
 
 // load is the bounds of one server.
@@ -55,10 +57,13 @@ func newLoad(b Bounds) (*load, error) {
 
 // resize gives callers a quarter of the node's cap, and most of what its buckets
 // do not use. The rest of the advised memory is for the program and its garbage.
+// Copies from a failed member can take buckets far past the cap, and then callers give way.
 func (l *load) resize(c node.Capacity) {
 	bytes := leastMemory + c.MaxMemory/4 + max(c.MaxMemory-c.Used, 0)/4*3
+	bytes = max(min(bytes, node.AdvisedMemory(c.MaxMemory)-ownMemory-c.Used/16*17), leastMemory/2)
 	weight := min(limiter.Stretch(runtime.GOMAXPROCS(0)*weightPerCore, c.RoundTrip), int(bytes/5/itemBytes))
 	l.batches.SetLimit(weight)
+	l.backlog.Store(int64(weight) * backlogBytesPerWeight)
 	l.ruleBytes.Store(c.Rules)
 	l.memory.SetLimit(bytes - int64(weight)*itemBytes)
 }

@@ -23,6 +23,8 @@ const (
 	weightPerCore = 8192
 	// A batch waits this long for its turn. It is not even read if it is likely to need over half of that.
 	batchWait = 500 * time.Millisecond
+	// backlogBytesPerWeight lets a connection have about four times the batches that run at once.
+	backlogBytesPerWeight = 256
 
 	// So many reports are built at once. Each is charged reportBytes, about what one of 1,000 limits takes.
 	maxReports, reportBytes = 8, 2 << 20
@@ -42,6 +44,7 @@ type turns struct {
 	listings gate.Gate // of all limits, which grows with the overrides, so one is built at a time
 
 	ruleBytes atomic.Int64 // what the limits and overrides occupy, and a listing of them too
+	backlog   atomic.Int64 // the bytes of requests that one connection may have under way while batches queue
 	paced     atomic.Int64 // the refusals that are being held back
 }
 
@@ -74,9 +77,10 @@ func (t *turns) turnFor(op ops.Op, items, bytes int) turn {
 	return turn{}
 }
 
-// Screen refuses a request by its size alone, if it would wait for its turn in vain.
-func (t *turns) Screen(bytes int) error {
-	if bytes >= heavyFrom*weightBytes && t.batches.Crowded(batchWait/2) {
+// Screen refuses a request by its size alone, if it would wait for its turn in vain. A gRPC
+// client sends its requests interleaved, so thousands may have begun before any joins the queue.
+func (t *turns) Screen(from *account.Conn, bytes int) error {
+	if bytes >= heavyFrom*weightBytes && t.batches.Crowded(batchWait/2, from.Bodies() > t.backlog.Load()) {
 		return errNoTurn
 	}
 	return nil

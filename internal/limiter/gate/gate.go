@@ -37,6 +37,7 @@ type Gate struct {
 	// The queue's speed: this weight has got in from it since then.
 	moved int
 	since time.Time
+	stood time.Time // when the queue had last gone for longer than standing without emptying
 }
 
 type waiter struct {
@@ -115,12 +116,20 @@ func (g *Gate) Run(ctx context.Context, weight int, most time.Duration) bool {
 	return true
 }
 
-// Crowded reports whether the queue has more than will get in within wait, at the
-// speed that it has lately moved. That counts as a refusal. It lets a caller
-// be turned away before anything is spent on it.
-func (g *Gate) Crowded(wait time.Duration) bool {
+// Crowded reports whether the queue has more than will get in within wait, at the speed that
+// it has lately moved. For a greedy caller it is enough that a queue has stood in the last second.
+// That counts as a refusal. It lets a caller be turned away before anything is spent on it.
+func (g *Gate) Crowded(wait time.Duration, greedy bool) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	crowded := greedy && time.Since(g.stood) < time.Second || g.longerThan(wait)
+	if crowded {
+		g.refusals++
+	}
+	return crowded
+}
+
+func (g *Gate) longerThan(wait time.Duration) bool {
 	if g.queued <= g.limit {
 		return false
 	}
@@ -128,11 +137,7 @@ func (g *Gate) Crowded(wait time.Duration) bool {
 	if age > speedSpan {
 		g.moved, g.since, age = g.moved/2, g.since.Add(age/2), age/2
 	}
-	crowded := age > standing && float64(g.queued)*age.Seconds() > float64(g.moved)*wait.Seconds()
-	if crowded {
-		g.refusals++
-	}
-	return crowded
+	return age > standing && float64(g.queued)*age.Seconds() > float64(g.moved)*wait.Seconds()
 }
 
 // Leave gives back what Enter took.
@@ -161,6 +166,9 @@ func (g *Gate) Usage() (used, refusals int64) {
 func (g *Gate) fits(weight int) bool { return g.used == 0 || g.used+weight <= g.limit }
 
 func (g *Gate) admit() {
+	if g.queue.Len() > 0 && time.Since(g.since) > standing {
+		g.stood = time.Now()
+	}
 	for g.queue.Len() > 0 {
 		next := g.queue.Front()
 		if time.Since(next.Value.(*waiter).since) > standing {

@@ -66,3 +66,22 @@ func TestThoseBehindACallerThatGivesUpMoveOn(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyAStandingQueueTurnsAGreedyCallerAway(t *testing.T) {
+	for age, want := range map[time.Duration]bool{standing / 2: false, 2 * standing: true} {
+		synctest.Test(t, func(t *testing.T) {
+			var g Gate
+			g.SetLimit(10)
+			g.Enter(t.Context(), 10, 0)
+			go g.Enter(t.Context(), 1, time.Hour)
+			time.Sleep(age)
+			g.Leave(10)
+			if greedy, modest := g.Crowded(time.Second, true), g.Crowded(time.Second, false); greedy != want || modest {
+				t.Errorf("after a queue of %v: crowded for the greedy %v and for others %v", age, greedy, modest)
+			}
+			if time.Sleep(time.Second); g.Crowded(time.Second, true) {
+				t.Errorf("still crowded a second after a queue of %v", age)
+			}
+		})
+	}
+}

@@ -129,10 +129,10 @@ func (a *Account) SetLimit(bytes int64) {
 }
 
 // bodiesRoom is how far memory that cannot be refused may take Bodies: a quarter past its
-// share, unless connections and waiters have that.
+// share, unless connections and waiters have that. The last eighth stays for ordinary calls.
 func (a *Account) bodiesRoom() int64 {
 	total := a.total.max.Load()
-	left := total - a.shares[Waiters].used.Load() - a.shares[Connections].used.Load()
+	left := total/8*7 - a.shares[Waiters].used.Load() - a.shares[Connections].used.Load()
 	return min(a.shares[Bodies].max.Load()/4*5, max(left, total/8))
 }
 

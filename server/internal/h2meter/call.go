@@ -37,7 +37,9 @@ type Call struct {
 	// Head is for the call itself, and Body for its messages.
 	Head, Body account.Hold
 	// Screen, unless it is nil, may refuse the request by its size, before any of it is kept.
-	Screen interface{ Screen(bytes int) error }
+	Screen interface {
+		Screen(from *account.Conn, bytes int) error
+	}
 
 	conn    *Conn
 	stream  uint32
@@ -93,7 +95,7 @@ func (call *Call) admit(f frame, start []byte) bool {
 			return false
 		}
 		if call.Screen != nil {
-			if err := call.Screen.Screen(int(size)); err != nil {
+			if err := call.Screen.Screen(call.conn.Charged, int(size)); err != nil {
 				call.arrive(err)
 				return false
 			}

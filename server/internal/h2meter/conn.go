@@ -13,6 +13,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"runtime"
 	"sync"
 	"time"
 
@@ -29,6 +30,8 @@ const (
 	blockBytes = 256 << 10
 	// noStream is even, so no client has it. grpc-go drops data for it, and still keeps the connection's window.
 	noStream = 2
+	// callsPerYield is well under the number of the gRPC server's workers.
+	callsPerYield = 32
 )
 
 type frame struct {
@@ -58,6 +61,7 @@ type Conn struct {
 	opening frame // the last HEADERS
 	ending  *Call // whose request ends with this frame
 	block   account.Hold
+	begun   int // calls
 
 	// These belong to the goroutine that writes.
 	head      []byte // of the next frame, as far as it has been written
@@ -119,6 +123,7 @@ func (c *Conn) beginFrame() error {
 	c.unread = headBytes + f.length
 	switch f.kind {
 	case http2.FrameHeaders:
+		c.letHandlersRun()
 		if c.opening = f; !f.flags.Has(http2.FlagHeadersEndHeaders) {
 			return c.beginBlock()
 		}
@@ -138,6 +143,20 @@ func (c *Conn) beginFrame() error {
 	default:
 	}
 	return nil
+}
+
+// letHandlersRun keeps the reader from getting far ahead of the handlers. Those that
+// find no idle worker each need a goroutine and its stack, which makes a check a third dearer.
+func (c *Conn) letHandlersRun() {
+	if c.begun++; c.begun%callsPerYield != 0 {
+		return
+	}
+	c.mu.Lock()
+	ahead := len(c.calls) > 2*callsPerYield
+	c.mu.Unlock()
+	if ahead {
+		runtime.Gosched()
+	}
 }
 
 func (c *Conn) beginBlock() error {

@@ -4,12 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
-	"log/slog"
-	"net/http"
-	"os"
-	"regexp"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -22,7 +16,6 @@ import (
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/client"
 	"github.com/rlnode/rlnode/internal/cli/apiclient"
-	"github.com/rlnode/rlnode/internal/cli/localcluster"
 	"github.com/rlnode/rlnode/internal/core/ops"
 	"github.com/rlnode/rlnode/internal/core/policy"
 	"github.com/rlnode/rlnode/internal/testutil/hooks/sharing"
@@ -35,18 +28,13 @@ const (
 )
 
 func TestManyOverridesAndClientsDelayNoCheck(t *testing.T) {
-	needSoak(t)
-	if runtime.GOOS != "linux" {
-		t.Skip("reads /proc")
-	}
 	// A copy of 100,000 overrides takes 57 MB, so most of the larger fleet share one. They
 	// connect, ping and change their source like any client, but have nothing to fetch.
 	for _, c := range []struct{ overrides, clients, ownCopies int }{{30_000, 100, 100}, {100_000, 1000, 20}} {
 		t.Run(fmt.Sprintf("%d overrides and %d clients", c.overrides, c.clients), func(t *testing.T) {
-			limits := tempFile(t, "limits.yaml", "limits:\n  plan: {fixed_window: 10/h}\n")
-			_, nodes := startCluster(t, 3, localcluster.Config{DataDirs: true, Args: []string{"--limits", limits}})
-			all, first := apis(nodes...), timeOverrides(t, nodes[0], 0)
-			inParallel(t, 48, c.overrides-2*timedOverrides, func(i int) error { return override(t, all[i%3], timedOverrides+i) })
+			nodes := startCapped(t, containers{size: 3, capMiB: 512, limits: "limits: {plan: {fixed_window: 10/h}}", args: []string{"--data-dir", "/data"}})
+			first := timeOverrides(t, nodes[0], 0)
+			inParallel(t, 48, c.overrides-2*timedOverrides, func(i int) error { return override(t, nodes[i%3].api, timedOverrides+i) })
 			last := timeOverrides(t, nodes[0], c.overrides-timedOverrides)
 			t.Logf("the first overrides took %v and %d bytes of writes on each node; the last %v and %d", first.took, first.bytes, last.took, last.bytes)
 			if last.took > 2*first.took+2*time.Millisecond || last.bytes > 64<<10 {
@@ -66,19 +54,19 @@ func TestManyOverridesAndClientsDelayNoCheck(t *testing.T) {
 			}
 			stop = keepChecking(t, clients[:4], c.overrides)
 			for _, n := range nodes {
-				must(t, localcluster.Stop(patient(t), n))
-				must(t, localcluster.Start(patient(t), n))
-				settle(t, apis(nodes...)...)
+				t.Logf("a node has had at most %d MiB", n.peakMiB(t))
+				n.restart(t)
+				settleCapped(t, nodes...)
 			}
 			slowest, checks := stop()
 			t.Logf("the slowest of %d checks in a rolling restart took %v", checks, slowest)
 			if checks < 100 || slowest > 250*time.Millisecond {
 				t.Error("want none over 250ms")
 			}
-			for _, n := range nodes {
-				listed, err := n.API().Limits(patient(t))
+			for i, n := range nodes {
+				listed, err := n.api.Limits(patient(t))
 				if must(t, err); len(listed.Limits[0].Overrides) != c.overrides {
-					t.Errorf("%s has %d overrides", n.Name, len(listed.Limits[0].Overrides))
+					t.Errorf("node %d has %d overrides", i, len(listed.Limits[0].Overrides))
 				}
 			}
 		})
@@ -98,22 +86,15 @@ type overrideCost struct {
 	bytes int
 }
 
-func timeOverrides(t *testing.T, n *localcluster.Node, from int) overrideCost {
-	written := func() int {
-		counts, err := os.ReadFile(fmt.Sprintf("/proc/%d/io", n.Pid()))
-		must(t, err)
-		total, err := strconv.Atoi(string(regexp.MustCompile(`wchar: (\d+)`).FindSubmatch(counts)[1]))
-		must(t, err)
-		return total
-	}
-	node, before, times := n.API(), written(), make([]time.Duration, timedOverrides)
+func timeOverrides(t *testing.T, n *capped, from int) overrideCost {
+	before, times := n.written(t), make([]time.Duration, timedOverrides)
 	for i := range times {
 		start := time.Now()
-		must(t, override(t, node, from+i))
+		must(t, override(t, n.api, from+i))
 		times[i] = time.Since(start)
 	}
 	slices.Sort(times)
-	return overrideCost{times[len(times)/2].Round(10 * time.Microsecond), (written() - before) / len(times)}
+	return overrideCost{times[len(times)/2].Round(10 * time.Microsecond), (n.written(t) - before) / len(times)}
 }
 
 // inParallel calls do with each number below count, and ends the test at an error.
@@ -134,7 +115,7 @@ func inParallel(t *testing.T, workers, count int, do func(i int) error) {
 }
 
 // dialMany returns clients of which the first ownCopies, which connect all at once, keep their own settings.
-func dialMany(t *testing.T, nodes []*localcluster.Node, count, ownCopies int) []*client.Client {
+func dialMany(t *testing.T, nodes []*capped, count, ownCopies int) []*client.Client {
 	ctx, cancel := context.WithTimeout(t.Context(), 4*patience)
 	defer cancel()
 	clients, shared := make([]*client.Client, count), sharing.With(ctx, policy.New(1))
@@ -148,7 +129,7 @@ func dialMany(t *testing.T, nodes []*localcluster.Node, count, ownCopies int) []
 		closing.Wait()
 	})
 	dialOne := func(ctx context.Context, i int) (err error) {
-		clients[i], err = client.Dial(ctx, client.Config{Addrs: []string{nodes[i%len(nodes)].GRPC}, Logger: slog.New(slog.DiscardHandler)})
+		clients[i], err = nodes[i%len(nodes)].dial(ctx)
 		return err
 	}
 	inParallel(t, ownCopies, ownCopies, func(i int) error { return dialOne(ctx, i) })
@@ -183,43 +164,53 @@ func keepChecking(t *testing.T, clients []*client.Client, keys int) (stop func()
 }
 
 func TestLogsThatFillTheCapLeaveRoomForOtherLimits(t *testing.T) {
-	needSoak(t)
 	const users, calls, maxMemory = 30_000, 41, 32 << 20
-	limits := tempFile(t, "limits.yaml", "limits:\n  api: {sliding_window: 100/h}\n  login: {sliding_window: 5/m}\n")
-	_, nodes := startCluster(t, 2, localcluster.Config{Args: []string{"--max-memory", "32MiB", "--limits", limits}})
-	all := apis(nodes...)
+	nodes := startCapped(t, containers{size: 2, capMiB: maxMemory >> 20, limits: "limits: {api: {sliding_window: 100/h}, login: {sliding_window: 5/m}}"})
 	for i := range calls {
-		wantAll(t, "known users", checkRange(t.Context(), all[i%2], "api", "user-", 0, users), "")
+		wantAll(t, "known users", checkRange(t.Context(), nodes[i%2].api, "api", "user-", 0, users), "")
 	}
-	wantAll(t, "the small limit", checkRange(t.Context(), all[0], "login", "user-", 0, 1000), "")
-	for i, node := range all {
-		stats, err := node.Stats(patient(t))
-		must(t, err)
-		if t.Logf("%s uses %d%% of its cap", nodes[i].Name, 100*stats.Node.MemoryBytes/maxMemory); stats.Node.MemoryBytes < maxMemory*3/4 || stats.Node.MemoryBytes > maxMemory {
+	wantAll(t, "the small limit", checkRange(t.Context(), nodes[0].api, "login", "user-", 0, 1000), "")
+	for i, n := range nodes {
+		used := n.stats(t).Node.MemoryBytes
+		if t.Logf("node %d uses %d%% of its cap, and has had at most %d MiB", i, 100*used/maxMemory, n.peakMiB(t)); used < maxMemory*3/4 || used > maxMemory {
 			t.Error("want it nearly full")
 		}
 	}
 }
 
 func TestAScrapeOfAHugeLimitsFileIsBounded(t *testing.T) {
-	needSoak(t)
 	file := []byte("limits:\n")
 	for i := range 120_000 {
 		file = fmt.Appendf(file, "  l%d: unlimited\n", i)
 	}
-	_, nodes := startCluster(t, 1, localcluster.Config{Args: []string{"--limits", tempFile(t, "limits.yaml", string(file))}})
-	if d, err := dial(t, time.Second, nodes...).Check(patient(t), bucket.Request{Limit: "l119999"}); err != nil || !d.Allowed {
+	n := startCapped(t, containers{size: 1, capMiB: 512, limits: string(file)})[0]
+	if d, err := dialMany(t, []*capped{n}, 1, 1)[0].Check(patient(t), bucket.Request{Limit: "l119999"}); err != nil || !d.Allowed {
 		t.Errorf("the last limit, through a Go client: %+v, %v", d, err)
 	}
-	req, err := http.NewRequestWithContext(patient(t), http.MethodGet, "http://"+nodes[0].HTTP+"/metrics", nil)
-	must(t, err)
-	res, err := http.DefaultClient.Do(req)
-	must(t, err)
-	defer res.Body.Close()
-	text, err := io.ReadAll(res.Body)
-	must(t, err)
-	lines := strings.Count(string(text), "\n")
-	if t.Logf("a scrape has %d lines", lines); lines < 1000 || lines > 13_000 {
+	lines := strings.Count(n.scrape(t), "\n")
+	if t.Logf("a scrape has %d lines; at most %d MiB", lines, n.peakMiB(t)); lines < 1000 || lines > 13_000 {
 		t.Error("want those of 1,000 limits")
+	}
+}
+
+func TestAPermitAmongThousandsSendsLittle(t *testing.T) {
+	const held, pairs = 17_000, 500
+	nodes := startCapped(t, containers{size: 2, capMiB: 128, limits: "limits: {jobs: {concurrency: 20000, hold: 1h}}"})
+	c, req := dialMany(t, nodes, 1, 1)[0], bucket.Request{Limit: "jobs", Key: "k"}
+	for range held / bucket.MaxBatch {
+		results, err := c.Batch(patient(t), slices.Repeat([]bucket.Request{req}, bucket.MaxBatch))
+		if must(t, err); slices.ContainsFunc(results, func(r bucket.Result) bool { return !r.Allowed }) {
+			t.Fatal("a permit was refused")
+		}
+	}
+	before := nodes[0].written(t) + nodes[1].written(t)
+	for range pairs {
+		d, err := c.Check(patient(t), req)
+		must(t, err)
+		must(t, c.Release(patient(t), d.Permit, req))
+	}
+	bytes := (nodes[0].written(t) + nodes[1].written(t) - before) / pairs
+	if t.Logf("the nodes sent %d bytes for each permit that was taken and released", bytes); bytes > 2<<10 {
+		t.Error("want 2 KiB at most")
 	}
 }

@@ -150,17 +150,15 @@ func (c *Caller) finish(ctx context.Context, k *call, now clock.Instant, d *buck
 // and reports whether it did.
 func (c *Caller) checkHere(hash uint64, op *buckets.Op, now clock.Instant, d *bucket.Decision) (bool, error) {
 	var res buckets.Result
-	if local := c.Forwarder.Local; local != nil && (op.Spec.Rule.LocalFirst && c.Forwarder.TryAllowance(hash, op, now, &res) ||
-		op.Spec.Rule.Algorithm != bucket.Permits && local.TryLocal(hash, op, now, &res)) {
-		describe(op.Spec, &res, d)
-		c.count(op, d)
-		return true, undecided(d)
-	}
-	if !c.Forwarder.TryLease(hash, op, now, &res) {
+	answered, counted := c.Forwarder.TryCheck(hash, op, now, &res)
+	if !answered {
 		return false, nil
 	}
-	describe(op.Spec, &res, d)
-	return true, nil
+	if describe(op.Spec, &res, d); counted {
+		return true, nil
+	}
+	c.count(op, d)
+	return true, undecided(d)
 }
 
 // Wait implements bucket.Limiter.

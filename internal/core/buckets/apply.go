@@ -14,6 +14,8 @@ const (
 	leaseShare = 8
 	// minLease is the least that is worth a round trip to grant and one to settle.
 	minLease = 4
+	// LeasedFrom is the least that a bucket must have available to grant a lease.
+	LeasedFrom = leaseShare * minLease
 	// leaseLull keeps recalled leases from being taken again at once.
 	leaseLull = 20 * time.Millisecond
 	// claimRetry is the retry time for an op that claims or reports stand in the way of.

@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -12,17 +13,10 @@ import (
 	"github.com/rlnode/rlnode/internal/core/roster"
 )
 
-// This file and report.go are the member's side of allowances; package allowance
-// explains them.
+// This file, report.go, tight.go and wanted.go are the member's side of allowances;
+// package allowance explains them.
 
-const (
-	allowanceShards = 64
-	// A refusal on a tight key is repeated without asking for this long at most.
-	// Its owner recalls it after a refund or a reset.
-	rememberTightFor = 500 * time.Millisecond
-	// A member asks again this long before an exhausted key is due, since the word of it took a while to come.
-	exhaustedMargin = 250 * time.Millisecond
-)
+const allowanceShards = 64
 
 // allowances has an account for each key that this member has lately admitted by
 // itself, or knows to be tight. A shard's lock follows the forwarder's.
@@ -50,6 +44,14 @@ type terms struct {
 	// serial counts the terms that this member has had. A Term is a roster number, so another
 	// cluster may use it again, and the epochs of its owners have no order with the earlier ones.
 	serial uint64
+}
+
+// grant returns the allowance of spec, or nil. t may be nil.
+func (t *terms) grant(spec *buckets.Spec) *allowance.Grant {
+	if t == nil {
+		return nil
+	}
+	return t.Grant(spec)
 }
 
 // accounts is one shard.
@@ -93,16 +95,6 @@ type account struct {
 	refusal   *tightRefusal // nil until the key has been refused while tight
 	exhausted *tightRefusal // as the owner has declared in this epoch, or nil
 	forgotAt  clock.Instant // responses to earlier requests are not remembered
-}
-
-type tightRefusal struct {
-	refusal
-	spec *buckets.Spec // of its grant
-}
-
-// repeat gives op the refusal r, which may be nil, and reports whether it applies.
-func (r *tightRefusal) repeat(g *allowance.Grant, op *buckets.Op, now clock.Instant, res *buckets.Result) bool {
-	return r != nil && r.spec == g.Spec && r.refusal.repeat(op, now, res)
 }
 
 func (a *account) owed() int64 { return a.unsent + a.sent + a.pinned }
@@ -182,21 +174,25 @@ func (f *Forwarder) dropAccounts(s *accounts, look int, needed bool, now clock.I
 	}
 }
 
-// TryAllowance answers a lone check from this member's allowance, or from a
-// remembered refusal, and reports whether it could.
-func (f *Forwarder) TryAllowance(hash uint64, op *buckets.Op, now clock.Instant, res *buckets.Result) bool {
-	_, answered := f.drawAllowance(hash, op, false, true, now, res)
-	return answered
+// tendAllowances forgets the rules and the accounts that are no longer in use.
+func (f *Forwarder) tendAllowances(now clock.Instant) {
+	all := &f.allowances
+	f.noteUse(all.terms.Load(), now)
+	all.wanted = slices.DeleteFunc(all.wanted, func(w wantedRule) bool { return now.Sub(w.usedAt) > wantedFor })
+	needed := all.terms.Load() == nil || f.Registry.Short() // an estimate is worth less than another limit's key
+	for i := range all.shards {
+		s := &all.shards[i]
+		s.mu.Lock()
+		f.dropAccounts(s, 1+len(s.all)/128, needed, now)
+		s.mu.Unlock()
+	}
 }
 
 // drawAllowance admits op if the allowance covers it. With pin, the units are not
 // reported until unpinAccount is called with the account that it returns.
 func (f *Forwarder) drawAllowance(hash uint64, op *buckets.Op, pin, mayRefuse bool, now clock.Instant, res *buckets.Result) (_ *account, answered bool) {
 	t := f.allowances.terms.Load()
-	if t == nil {
-		return nil, false
-	}
-	g := t.Grant(op.Spec)
+	g := t.grant(op.Spec)
 	if g == nil {
 		return nil, false
 	}

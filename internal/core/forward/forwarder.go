@@ -37,7 +37,7 @@ type Config struct {
 	// Now, if set, refreshes an instant that was read before waiting for a lock.
 	// A charge that is dated too early would refill too soon.
 	Now func() clock.Instant
-	// Count reports the answers that TryLease gave, in bulk. It may be nil.
+	// Count reports the answers that tryLease gave, in bulk. It may be nil.
 	Count func(spec *buckets.Spec, key string, allowed, refused, cost int64)
 }
 

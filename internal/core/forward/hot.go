@@ -18,6 +18,8 @@ const (
 	// 2^heatShift ns, about 130 ms. A lease then saves more requests than it costs.
 	hotAfter  = 16
 	heatShift = 27
+	// Under local_first, which is asked for to save round trips, a call that needs one counts this much.
+	localHeat = 5
 	// A key cools when it has had fewer calls than this in two scans.
 	coolBelow = 4
 	// Counting a remembered refusal is a tenth of its cost, so from sampleFrom
@@ -57,8 +59,8 @@ type hotKey struct {
 	calls    int64   // since the last scan
 	earlier  int64   // in the scan before
 	spent    int64   // units since the last lease was asked for
-	allowed  int64   // by TryLease, outside the stripes and not yet reported
-	cost     int64   // that TryLease has admitted, and that is not yet reported
+	allowed  int64   // by tryLease, outside the stripes and not yet reported
+	cost     int64   // that tryLease has admitted, and that is not yet reported
 	want     float64 // the last lease asked for
 	lastAsk  clock.Instant
 	asking   bool
@@ -90,9 +92,9 @@ func (t *hotTable) find(hash uint64, op *buckets.Op) *hotKey {
 	return h
 }
 
-// TryLease answers a lone check from a lease or a remembered refusal, and
+// tryLease answers a lone check from a lease or a remembered refusal, and
 // reports whether it could. Such answers reach Config.Count later.
-func (f *Forwarder) TryLease(hash uint64, op *buckets.Op, now clock.Instant, res *buckets.Result) bool {
+func (f *Forwarder) tryLease(hash uint64, op *buckets.Op, now clock.Instant, res *buckets.Result) bool {
 	h := f.hot.find(hash, op)
 	if h == nil {
 		return false
@@ -196,6 +198,8 @@ func (f *Forwarder) warm(l *Request, now clock.Instant) {
 		*c = heat{tag: tag, window: window, count: 1}
 	case c.tag != tag:
 		c.count--
+	case c.count < hotAfter && l.Op.Spec.Rule.LocalFirst:
+		c.count += localHeat
 	case c.count < hotAfter:
 		c.count++
 	case t.slots[slot].Load() == nil && !t.off:
@@ -225,7 +229,7 @@ func (f *Forwarder) learn(l *Request, now clock.Instant) {
 			held.outside.Store(out.Remaining)
 			out.Remaining = min(out.Remaining+held.pool.Load(), held.capacity)
 		}
-		if held == nil || now >= held.until || held.pool.Load() < l.Op.Cost {
+		if (held == nil || now >= held.until || held.pool.Load() < l.Op.Cost) && out.Remaining >= buckets.LeasedFrom {
 			f.askLease(h, now)
 		}
 	case out.Status != buckets.Refused || l.Op.Force || l.Op.Wait || l.Op.Class != "" || l.Op.Priority != 0 || isPermit(l):
@@ -280,7 +284,7 @@ func (f *Forwarder) tendLeases(now clock.Instant) {
 	f.hot.keys = kept
 }
 
-// report passes on the counts of what TryLease has answered.
+// report passes on the counts of what tryLease has answered.
 func (f *Forwarder) report(h *hotKey) {
 	allowed, refused := h.allowed, int64(0)
 	for i := range h.stripes {

@@ -5,12 +5,9 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/clock"
-	"github.com/rlnode/rlnode/internal/core/allowance"
 	"github.com/rlnode/rlnode/internal/core/buckets"
 	"github.com/rlnode/rlnode/internal/core/protocol"
-	"github.com/rlnode/rlnode/internal/core/roster"
 )
 
 const (
@@ -21,8 +18,6 @@ const (
 	// maxReports bounds those in flight. It fills a link of 150 ms at that rate.
 	// Holders remember an outcome for each, so over four members share four times it.
 	maxReports = 1 << 16
-	// A rule keeps its allowance for wantedFor after its last use.
-	wantedFor = 2 * time.Minute
 )
 
 // queue is a first-in, first-out list of accounts.
@@ -165,164 +160,5 @@ func (f *Forwarder) settleAccount(s *accounts, a *account, now clock.Instant) {
 	} else if a.owed() == 0 {
 		s.owing--
 		f.sendClear(a)
-	}
-}
-
-// sendClear tells the owner of a tight key that this member has nothing to report on it.
-func (f *Forwarder) sendClear(a *account) {
-	t := f.allowances.terms.Load()
-	if a.owesClear && a.tight(t) && f.view != nil {
-		word := protocol.TightKey{
-			Tightness: protocol.Tightness{Term: t.Term, Epoch: a.epoch}, Limit: uint64(t.Limit(a.spec).Index),
-			Key: unsafe.String(unsafe.SliceData(a.key), len(a.key)),
-		}
-		f.view.peers[f.view.Chain(roster.PartitionOf(a.hash, f.view.Partitions()))[0]].SendTight(protocol.Clear, word)
-	}
-	a.owesClear = false
-}
-
-// ReceiveTight takes in an owner's declaration.
-func (f *Forwarder) ReceiveTight(word protocol.TightKey, now clock.Instant) {
-	f.mu.Lock()
-	defer f.unlock()
-	if t := f.allowances.terms.Load(); t != nil && t.At(word.Term, word.Limit) != nil {
-		spec := t.Limits[word.Limit].Grants[0].Spec
-		f.heed(roster.Hash(spec.Seed, word.Key), spec, word.Key, word.Tightness, &word.Exhausted, now)
-	}
-}
-
-// heed takes in an owner's word on a key, unless it has had a later one. declared is nil
-// for the word in a response. Otherwise the owner is waiting to hear that this member is clear.
-func (f *Forwarder) heed(hash uint64, spec *buckets.Spec, key string, word protocol.Tightness, declared *protocol.Exhaustion, now clock.Instant) {
-	t := f.allowances.terms.Load()
-	if t == nil || word.Term != t.Term || t.Limit(spec) == nil {
-		return
-	}
-	s, limit := f.shardOf(hash), t.Limit(spec)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	a := s.find(hash, spec, key)
-	switch {
-	case word.Bar == protocol.NoAllowance:
-		t.off[limit.Index].Store(true)
-		return
-	case a == nil && word.Bar == 0:
-		return
-	case a == nil:
-		if a = f.open(s, hash, spec, key, now); a == nil {
-			// A member that cannot remember a tight key must do without the whole
-			// limit. With no account it owes nothing, so it is clear.
-			if !t.off[limit.Index].Swap(true) {
-				f.allowances.crowded = append(f.allowances.crowded, limit.ID)
-			}
-			f.sendClear(&account{spec: spec, key: []byte(key), hash: hash, serial: t.serial, epoch: word.Epoch, bar: word.Bar, owesClear: true})
-			return
-		}
-	case a.serial == t.serial && (word.Epoch < a.epoch || word.Epoch == a.epoch && declared == nil):
-		return
-	}
-	a.serial, a.epoch, a.bar, a.owesClear = t.serial, word.Epoch, word.Bar, word.Bar > 0
-	if a.exhausted = nil; declared != nil && declared.Retry > 0 && declared.Grant < uint64(len(limit.Grants)) {
-		a.exhausted = &tightRefusal{f.refusalFor(declared, now), limit.Grants[declared.Grant].Spec}
-	}
-	if a.owed() == 0 {
-		f.sendClear(a)
-	} else if a.owesClear && a.unsent > 0 {
-		f.enlist(s, a, true, now)
-	}
-}
-
-// refusalFor returns the answer to a check of one unit on a key that is exhausted.
-func (f *Forwarder) refusalFor(e *protocol.Exhaustion, now clock.Instant) refusal {
-	r := refusal{
-		cost: 1, reason: bucket.OverLimit, until: now.Add(e.Retry - exhaustedMargin - f.Links.RoundTrip()),
-		retryAt: now.Add(e.Retry), resetAt: now.Add(e.Reset),
-	}
-	if e.Paused {
-		r.reason = bucket.Paused
-	}
-	return r
-}
-
-// rememberTight keeps an owner's refusal of a tight key, to be repeated. A yes
-// that has emptied the bucket says when the next will fit, and is as good as one.
-func (f *Forwarder) rememberTight(l *Request, now clock.Instant) {
-	t := f.allowances.terms.Load()
-	if t == nil {
-		return
-	}
-	s, g := f.shardOf(l.Hash), t.Grant(l.Op.Spec)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if a := s.find(l.Hash, l.Op.Spec, l.Op.Key); a != nil && g != nil && l.Asked > a.forgotAt {
-		if a.refusal == nil {
-			a.refusal = new(tightRefusal)
-		}
-		*a.refusal = tightRefusal{refusalOf(l, rememberTightFor, now), g.Spec}
-	}
-}
-
-// forgetTight drops the refusals that are remembered for a key's hash.
-func (f *Forwarder) forgetTight(hash uint64, now clock.Instant) {
-	if f.allowances.terms.Load() == nil {
-		return
-	}
-	s := f.shardOf(hash)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for a := s.byHash[hash]; a != nil; a = a.next {
-		a.refusal, a.forgotAt = nil, now
-	}
-}
-
-// wantedRule is a rule that asks for an allowance, and has been used lately.
-type wantedRule struct {
-	roster.Allowance
-	usedAt clock.Instant
-}
-
-// want notes a call under a rule that asks for an allowance.
-func (f *Forwarder) want(spec *buckets.Spec, now clock.Instant) {
-	all := &f.allowances
-	if i := slices.IndexFunc(all.wanted, func(w wantedRule) bool { return w.Spec == string(spec.Wire) }); i >= 0 {
-		all.wanted[i].usedAt = now
-	} else if len(all.wanted) < roster.MaxAllowances && !spec.Throttling() && spec.Rule.Capacity() > 0 {
-		all.wanted = append(all.wanted, wantedRule{allowance.Describe(spec), now})
-	}
-}
-
-func (f *Forwarder) noteUse(t *terms, now clock.Instant) {
-	for i := 0; t != nil && i < len(t.Limits); i++ {
-		for _, g := range t.Limits[i].Grants {
-			if g.Used.Load() && g.Used.Swap(false) {
-				f.want(g.Spec, now)
-			}
-		}
-	}
-}
-
-// Wanted returns the rules for which this member would use an allowance, and the
-// limits for whose tight keys it has had no room since the last call.
-func (f *Forwarder) Wanted() (rules []roster.Allowance, crowded []uint64) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, w := range f.allowances.wanted {
-		rules = append(rules, w.Allowance)
-	}
-	crowded, f.allowances.crowded = f.allowances.crowded, nil
-	return rules, crowded
-}
-
-// tendAllowances forgets the rules and the accounts that are no longer in use.
-func (f *Forwarder) tendAllowances(now clock.Instant) {
-	all := &f.allowances
-	f.noteUse(all.terms.Load(), now)
-	all.wanted = slices.DeleteFunc(all.wanted, func(w wantedRule) bool { return now.Sub(w.usedAt) > wantedFor })
-	needed := all.terms.Load() == nil || f.Registry.Short() // an estimate is worth less than another limit's key
-	for i := range all.shards {
-		s := &all.shards[i]
-		s.mu.Lock()
-		f.dropAccounts(s, 1+len(s.all)/128, needed, now)
-		s.mu.Unlock()
 	}
 }

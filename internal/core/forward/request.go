@@ -46,6 +46,7 @@ type Request struct {
 	sends uint8
 	// taken says that the owner may have carried the request out.
 	taken bool
+	spoke bool // for a unit; see speakFor
 	call  uint64
 	view  *view // under which it was last sent
 	due   clock.Instant

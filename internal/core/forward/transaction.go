@@ -51,7 +51,7 @@ func (f *Forwarder) start(t *Transaction, now clock.Instant) {
 	for i := range t.Requests {
 		l := &t.Requests[i]
 		l.txn, l.state, l.taken, l.lease, l.drew, l.Degraded, l.Out = t, idle, false, nil, nil, false, protocol.Outcome{}
-		if !t.check && !t.background {
+		if l.spoke = false; !t.check && !t.background {
 			f.recall(l.Hash, now) // so that this process sees its own reset or pause at once
 		}
 		if op := l.Op; op.Reservation.Unrecorded { // This process's own share may have the estimate.
@@ -111,6 +111,7 @@ func (f *Forwarder) attempt(t *Transaction, now clock.Instant) {
 	for i := range t.Requests {
 		if l := &t.Requests[i]; l.state == idle {
 			f.prepare(l, remote == 1 && !t.Wait && !t.Each || len(t.Requests) == 1 && !t.Wait)
+			l.spoke = l.Op.Spec.Rule.LocalFirst && f.speakFor(l)
 			f.launch(l, now)
 		}
 	}
@@ -272,6 +273,9 @@ func (f *Forwarder) keep(l *Request, now clock.Instant) {
 // undo gives back what a request took or may yet take, or takes it out of its
 // queue, and leaves it idle with its outcome intact.
 func (f *Forwarder) undo(l *Request, now clock.Instant) {
+	if l.spoke && (l.state != done || l.Out.Status != buckets.Refused) { // The unit may still be there.
+		f.forgetTight(l.Hash, now)
+	}
 	switch kind := l.Op.Kind; {
 	case l.lease != nil:
 		f.unpin(l.lease, l.Op.Cost, now)
@@ -283,7 +287,7 @@ func (f *Forwarder) undo(l *Request, now clock.Instant) {
 		f.settle(l, 0, now)
 	}
 	f.calls.remove(l)
-	l.state, l.turn = idle, turn{}
+	l.state, l.turn, l.spoke = idle, turn{}, false
 }
 
 // settle tells whoever may have carried l out that only used units are to be kept.

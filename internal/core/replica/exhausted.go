@@ -44,9 +44,12 @@ func (r *Replica) reviewExhaustion(p *partition, limit *allowance.Limit, t *tigh
 	case declared || grant < 0 || res.Remaining > 0 || !changed && res.Retry < worthDeclaring:
 		return
 	}
-	// A peek is refused only if no lease, claim or report could change that.
+	// A peek is refused only if no lease, claim or report could change that. It
+	// also stops new leases for a moment, so a bucket that has room is spared it.
 	var peek buckets.Result
-	p.buckets.Apply(&buckets.Op{Kind: buckets.Peek, Spec: limit.Grants[grant].Spec, Key: op.Key, Cost: 1}, now, &peek)
+	if spec := limit.Grants[grant].Spec; p.buckets.Available(spec, op.Key, limit.Lost, now) == 0 {
+		p.buckets.Apply(&buckets.Op{Kind: buckets.Peek, Spec: spec, Key: op.Key, Cost: 1}, now, &peek)
+	}
 	var next exhaustion
 	if peek.Status == buckets.Refused && limit.Grants[grant].Spec.Repeatable(peek.Reason) {
 		if op.Kind == buckets.Take && res.Status == buckets.Granted && !declared {

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -144,7 +145,8 @@ func TestARefundReachesAMemberThatLostTheFirstWordOfIt(t *testing.T) {
 	})
 }
 
-func TestTheYesThatEmptiesATightKeySavesTheNextRoundTrip(t *testing.T) {
+// withRefillingKey tells a story about an unused token bucket that refills a unit in 200 ms. The asker holds no copy of it.
+func withRefillingKey(t *testing.T, tell func(w *world, k *key, asker *process)) {
 	story(t, 3, 4, func(w *world) {
 		rule := bucket.TokenBucket(5, sec, localCapacity)
 		rule.LocalFirst = true
@@ -152,12 +154,94 @@ func TestTheYesThatEmptiesATightKeySavesTheNextRoundTrip(t *testing.T) {
 		w.run(2 * sec)
 		k := w.newKey("local", rule)
 		_, others := w.chain(k)
-		w.want(admitted, others[0], k, 0, localCapacity)
+		tell(w, k, others[0])
+	})
+}
+
+func TestTheYesThatEmptiesATightKeySavesTheNextRoundTrip(t *testing.T) {
+	withRefillingKey(t, func(w *world, k *key, asker *process) {
+		w.want(admitted, asker, k, 0, localCapacity)
 		for range 10 {
 			w.run(205 * ms)
-			if !w.askedOwner(others[0], k, admitted) || w.askedOwner(others[0], k, refused) {
+			if !w.askedOwner(asker, k, admitted) || w.askedOwner(asker, k, refused) {
 				w.fail("want a round trip for each yes, and none for the refusal after it")
 			}
+		}
+	})
+}
+
+// crowd has p check k n times at one instant. It returns the number of yeses, and of calls that were not answered on the spot.
+func (w *world) crowd(p *process, k *key, n int) (yeses, waited int) {
+	calls := make([]call, n)
+	p.after(0, func() {
+		for i := range calls {
+			calls[i].keys = []*key{k}
+			p.ask(&calls[i])
+		}
+	})
+	w.await("the crowd's answers", sec, func() bool {
+		return !slices.ContainsFunc(calls, func(c call) bool { return c.verdict == unanswered })
+	})
+	for _, c := range calls {
+		if c.verdict == admitted {
+			yeses++
+		}
+		if c.job != nil {
+			waited++
+		}
+	}
+	return yeses, waited
+}
+
+func TestACrowdSendsOneCheckForEachUnitThatAnEmptyBucketHasRefilled(t *testing.T) {
+	withRefillingKey(t, func(w *world, k *key, asker *process) {
+		w.want(admitted, asker, k, 0, localCapacity)
+		w.run(205 * ms)
+		w.want(admitted, asker, k, 0, 1)
+		for _, units := range []int{1, 2, 1, 2} {
+			w.run(time.Duration(units) * 203 * ms)
+			before := asker.forwarder.Calls()
+			yeses, _ := w.crowd(asker, k, 20)
+			sent := int(asker.forwarder.Calls() - before)
+			if sent != units || yeses != units {
+				w.fail("%d checks sent and %d admitted, for %d units", sent, yeses, units)
+			}
+		}
+	})
+}
+
+func TestAUnitIsNotKeptForACheckThatWasCancelled(t *testing.T) {
+	withRefillingKey(t, func(w *world, k *key, asker *process) {
+		w.want(admitted, asker, k, 0, localCapacity)
+		w.run(205 * ms)
+		w.want(admitted, asker, k, 0, 1)
+		w.run(205 * ms)
+		if c := w.call(asker, &call{keys: []*key{k}, patience: time.Microsecond}); c.verdict != cancelled {
+			w.fail("%v, want it cancelled", c)
+		}
+		w.run(20 * ms)
+		w.want(admitted, asker, k, 0, 1)
+	})
+}
+
+func TestATightKeyThatHasRoomIsLeased(t *testing.T) {
+	story(t, 3, 4, func(w *world) {
+		const capacity, bursts, burst = 500, 50, 30
+		rule := bucket.TokenBucket(burst, 10*ms, capacity)
+		rule.LocalFirst = true
+		w.check(w.running()[0], w.newKey("local", rule))
+		w.run(2 * sec)
+		k := w.newKey("local", rule)
+		_, others := w.chain(k)
+		w.want(admitted, others[0], k, 0, capacity*6/10)
+		var yeses, asked int
+		for start, i := w.now, 1; i <= bursts; i++ {
+			w.run(start + time.Duration(i)*10*ms - w.now)
+			y, a := w.crowd(others[0], k, burst)
+			yeses, asked = yeses+y, asked+a
+		}
+		if yeses != bursts*burst || asked > yeses/2 {
+			w.fail("of %d checks, %d were admitted and %d asked the owner", bursts*burst, yeses, asked)
 		}
 	})
 }

@@ -126,9 +126,7 @@ func (p *process) ask(c *call) {
 	}
 	if k := c.keys[0]; len(c.keys) == 1 && !c.wait && c.book == 0 && c.isCheck() {
 		op := c.op(k)
-		if p.client == nil && op.Spec.Rule.LocalFirst && p.forwarder.TryAllowance(k.hash, &op, p.now(), &c.result) ||
-			p.forwarder.TryLease(k.hash, &op, p.now(), &c.result) ||
-			p.client == nil && op.Spec.Rule.Algorithm != bucket.Permits && p.Replica.TryLocal(k.hash, &op, p.now(), &c.result) {
+		if answered, _ := p.forwarder.TryCheck(k.hash, &op, p.now(), &c.result); answered {
 			c.finish(verdictOf(c.result.Status == buckets.Granted))
 			return
 		}

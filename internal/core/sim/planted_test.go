@@ -144,7 +144,7 @@ func plantedBugs() []plantedBug {
 			"AnOwnerLeavesRoom", overAdmission,
 		},
 		{
-			"say clear before reporting", "forward/report.go",
+			"say clear before reporting", "forward/tight.go",
 			"if a.owed() == 0 {\n\t\tf.sendClear(a)", "if BUG || a.owed() == 0 {\n\t\tf.sendClear(a)",
 			"AnOwnerLeavesRoom", overAdmission,
 		},
@@ -154,7 +154,7 @@ func plantedBugs() []plantedBug {
 			"ALostAllowanceCounts", overAdmission,
 		},
 		{
-			"heed a word of any epoch", "forward/report.go",
+			"heed a word of any epoch", "forward/tight.go",
 			"case a.serial == t.serial && (", "case !BUG && a.serial == t.serial && (",
 			"ALateWordFromTheOwner", overAdmission,
 		},

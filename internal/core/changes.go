@@ -34,12 +34,20 @@ type change struct {
 	done     func(error)
 	delta    []byte // nil in the first round
 	ticket   uint64 // of this node's own commit
-	stored   []roster.ID
+	stored   map[roster.ID]stored
+	own      uint64 // this node's stored.accepted
 	deadline clock.Instant
 	retryAt  clock.Instant
 	needs    storage
 	// From lingerTo on, a quorum is enough. Until then every member in reach must have it.
 	lingerTo clock.Instant
+}
+
+// stored is a member's acknowledgement of a round.
+type stored struct {
+	// accepted is the last roster that it had voted for. It counts toward no quorum of an
+	// earlier one, since its vote has not carried the change; see pull.
+	accepted uint64
 }
 
 // storage is where a member must have a change before it acknowledges it.
@@ -104,14 +112,20 @@ func (m *Machine) extendHorizons(round *replica.HorizonRound, now clock.Instant)
 // spread begins the round that carries c, which Policy has taken.
 func (m *Machine) spread(c *change, now clock.Instant) {
 	m.pushChange(c.delta)
-	c.ticket = m.saveSettings()
+	c.ticket, c.own = m.saveSettings(), m.lastAccepted()
 	m.beginRound(c, now)
 	m.sendChange(c, now) // even if this node is a quorum: one that is about to join must have it too
 }
 
+func (m *Machine) lastAccepted() uint64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.members.LastAccepted()
+}
+
 func (m *Machine) beginRound(c *change, now clock.Instant) {
 	m.settings.rounds++
-	c.id, c.stored, c.deadline, c.retryAt = m.settings.rounds, nil, now.Add(changeTimeout), now
+	c.id, c.stored, c.deadline, c.retryAt = m.settings.rounds, map[roster.ID]stored{}, now.Add(changeTimeout), now
 	c.lingerTo = c.deadline
 }
 
@@ -123,7 +137,8 @@ func (m *Machine) tendChanges(now clock.Instant) {
 		if !m.keeps(r.needs, r.ticket) {
 			return m.Replica.DiskFailing()
 		}
-		m.Links.Find(r.to).Send(protocol.SettingsStored, codec.Uint(codec.Uint(nil, r.id), m.cfg.Policy.HighestStamp()))
+		body := codec.Uint(codec.Uint(nil, r.id), m.cfg.Policy.HighestStamp())
+		m.Links.Find(r.to).Send(protocol.SettingsStored, codec.Uint(body, m.lastAccepted()))
 		return true
 	})
 	s.changes = slices.DeleteFunc(s.changes, func(c *change) bool {
@@ -137,10 +152,11 @@ func (m *Machine) tendChanges(now clock.Instant) {
 
 func (m *Machine) advanceChange(c *change, now clock.Instant) (finished bool, err error) {
 	v := m.View()
-	has := func(e *roster.Member) bool {
-		return slices.Contains(c.stored, e.ID) || e.ID == m.cfg.Self.ID && m.keeps(c.needs, c.ticket)
+	if m.keeps(c.needs, c.ticket) {
+		c.stored[m.cfg.Self.ID] = stored{accepted: c.own}
 	}
-	quorum := v != nil && v.Quorum(has)
+	has := func(e *roster.Member) bool { return c.has(e.ID) }
+	quorum := v != nil && c.quorum(v)
 	switch {
 	case quorum && c.delta == nil:
 		if c.delta, err = c.apply(m.cfg.Registry.Wall(now).UnixNano()); err != nil {
@@ -160,6 +176,18 @@ func (m *Machine) advanceChange(c *change, now clock.Instant) (finished bool, er
 	return false, nil
 }
 
+func (c *change) has(id roster.ID) bool {
+	_, ok := c.stored[id]
+	return ok
+}
+
+// quorum reports whether enough members have answered c's round.
+func (c *change) quorum(v *roster.View) bool {
+	return v.Quorum(func(e *roster.Member) bool {
+		return c.has(e.ID) && (c.delta == nil || c.stored[e.ID].accepted <= v.Number)
+	})
+}
+
 // inReachWithout reports whether a member that could store a change has yet to.
 func (m *Machine) inReachWithout(v *roster.View, has func(*roster.Member) bool) bool {
 	m.mu.Lock()
@@ -177,7 +205,7 @@ func (m *Machine) sendChange(c *change, now clock.Instant) {
 	inReach := slices.Collect(m.members.InReach)
 	m.mu.Unlock()
 	for _, id := range inReach {
-		if !slices.Contains(c.stored, id) {
+		if !c.has(id) {
 			m.Links.Find(id).Send(protocol.StoreSettings, body)
 		}
 	}
@@ -201,8 +229,10 @@ func onlyCopy(v *roster.View, has func(*roster.Member) bool) bool {
 func (m *Machine) receiveChange(from protocol.Origin, kind protocol.Control, body []byte, now clock.Instant) error {
 	in := codec.NewReader(body)
 	r := receipt{to: from.ID, id: in.Uint()}
+	var answer stored
 	if kind == protocol.SettingsStored {
 		m.cfg.Policy.NoteStamp(in.Uint())
+		answer.accepted = in.Uint()
 	} else {
 		r.needs = storage(in.Below(int(storages)))
 	}
@@ -224,8 +254,8 @@ func (m *Machine) receiveChange(from protocol.Origin, kind protocol.Control, bod
 		m.settings.receipts = append(m.settings.receipts, r)
 	}
 	for _, c := range m.settings.changes {
-		if kind == protocol.SettingsStored && c.id == r.id {
-			c.stored = append(c.stored, from.ID)
+		if kind == protocol.SettingsStored && c.id == r.id && !c.has(from.ID) {
+			c.stored[from.ID] = answer
 		}
 	}
 	m.tendChanges(now)

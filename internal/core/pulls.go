@@ -28,10 +28,15 @@ const (
 // membership wait. So a node has every override that a peer had, and has asked its disk
 // to store them, before it follows that peer's roster, counts its vote or takes over
 // its keys. If the two have the same settings, the peer's own request shows that at once.
+//
+// A vote or a roster waits for one too, unless its sender had the same settings. A change
+// counts only the members that stored it before they voted for the next roster, and some
+// of those are in that roster's quorum. So whoever has a roster has every override and
+// horizon that was acknowledged under an earlier one.
 type pull struct {
 	*policy.Pull
 	from   roster.ID
-	stream *protocol.Conn // whose messages wait, or nil in a repair
+	stream *protocol.Conn // whose messages all wait, or nil
 	held   []heldMessage
 }
 
@@ -39,10 +44,12 @@ type heldMessage struct {
 	from protocol.Origin
 	kind protocol.Control
 	body []byte
+	// began says that the pull began after it had arrived, and so brings all that its sender had.
+	began bool
 }
 
 // startPull takes the place of any other pull from that node. The caller holds settings.mu.
-func (m *Machine) startPull(from roster.ID, stream *protocol.Conn, now clock.Instant) {
+func (m *Machine) startPull(from roster.ID, stream *protocol.Conn, now clock.Instant) *pull {
 	s := &m.settings
 	s.endPulls(func(p *pull) bool { return p.from == from })
 	s.rounds++
@@ -50,6 +57,7 @@ func (m *Machine) startPull(from roster.ID, stream *protocol.Conn, now clock.Ins
 	s.pulls = append(s.pulls, p)
 	s.pulling.Store(true)
 	m.ask(p, now)
+	return p
 }
 
 func (m *Machine) ask(p *pull, now clock.Instant) {
@@ -80,15 +88,38 @@ func (m *Machine) hold(from protocol.Origin, kind protocol.Control, body []byte)
 	defer s.mu.Unlock()
 	i := slices.IndexFunc(s.pulls, func(p *pull) bool { return p.stream != nil && p.from == from.Via.Peer.ID })
 	if i >= 0 {
-		p := s.pulls[i]
-		p.held = append(p.held[max(len(p.held)+1-maxHeld, 0):], heldMessage{from, kind, bytes.Clone(body)})
+		s.pulls[i].keep(heldMessage{from, kind, body, false})
 	}
 	return i >= 0
 }
 
+func (p *pull) keep(h heldMessage) {
+	h.body = bytes.Clone(h.body)
+	p.held = append(p.held[max(len(p.held)+1-maxHeld, 0):], h)
+}
+
+// pullFirst keeps a vote or a roster whose sender had other settings, and reports whether it does.
+// A pull that other messages wait for is left to finish, or a stream of them would starve it.
+func (m *Machine) pullFirst(from protocol.Origin, kind protocol.Control, body []byte, now clock.Instant) bool {
+	if digest, ok := membership.SettingsBehind(kind, body); !ok || digest == m.cfg.Policy.SettingsDigest() {
+		return false
+	}
+	s := &m.settings
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := slices.IndexFunc(s.pulls, func(p *pull) bool { return p.from == from.ID && (p.stream != nil || p.held != nil) }); i >= 0 {
+		s.pulls[i].keep(heldMessage{from, kind, body, false})
+	} else {
+		m.startPull(from.ID, nil, now).keep(heldMessage{from, kind, body, true})
+	}
+	return true
+}
+
 func (m *Machine) release(held []heldMessage, now clock.Instant) (err error) {
 	for _, h := range held {
-		err = errors.Join(err, m.receiveOfCluster(h.from, h.kind, h.body, now))
+		if h.began || !m.pullFirst(h.from, h.kind, h.body, now) {
+			err = errors.Join(err, m.receiveOfCluster(h.from, h.kind, h.body, now))
+		}
 	}
 	return err
 }
@@ -166,7 +197,9 @@ func (m *Machine) tendPulls(now clock.Instant) {
 			}
 		}
 	})
-	s.endPulls(func(p *pull) bool { return p.stream == nil && !slices.Contains(differing, p.from) })
+	s.endPulls(func(p *pull) bool {
+		return p.stream == nil && !slices.Contains(differing, p.from) && (p.held == nil || m.Links.Find(p.from).Route() == nil)
+	})
 	// One at a time, since the first is likely to bring what the others have too.
 	// Each gets its turn, since a peer also differs if it is the one that is behind.
 	busy := func(id roster.ID) bool {

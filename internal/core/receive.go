@@ -40,7 +40,7 @@ func (m handler) Control(from protocol.Origin, kind protocol.Control, body []byt
 		return m.answerNode(from, body, now)
 	case kind == protocol.SettingsPage:
 		return m.receivePage(from, body, now)
-	case kind != protocol.StoreSettings && m.hold(from, kind, body):
+	case kind != protocol.StoreSettings && m.hold(from, kind, body), m.pullFirst(from, kind, body, now):
 		return nil
 	}
 	return m.receiveOfCluster(from, kind, body, now)

@@ -14,6 +14,26 @@ import (
 // askEvery spaces out requests for a roster; most arrive unasked.
 const askEvery = 40 * time.Millisecond
 
+// vouches reports whether a message can move its receiver to a new roster. It then
+// starts with the digest of its sender's settings; see SettingsBehind.
+func vouches(kind protocol.Control) bool { return kind == protocol.Accepted || kind == protocol.Roster }
+
+// begin returns the start of a message.
+func (m *Membership) begin(kind protocol.Control) []byte {
+	if !vouches(kind) {
+		return nil
+	}
+	return codec.Fixed(nil, m.Host.Digests().Settings)
+}
+
+// SettingsBehind returns the digest of the settings that the node must have before
+// it is given this message, if there are such. They are its sender's, or any later.
+func SettingsBehind(kind protocol.Control, body []byte) (digest uint64, ok bool) {
+	in := codec.NewReader(body)
+	digest = in.Fixed()
+	return digest, vouches(kind) && in.Err() == nil
+}
+
 // Receive acts on a control message from a node, which came on the stream via.
 func (m *Membership) Receive(from roster.ID, via *protocol.Conn, kind protocol.Control, body []byte, now clock.Instant) error {
 	if from == m.Self.ID {
@@ -21,6 +41,9 @@ func (m *Membership) Receive(from roster.ID, via *protocol.Conn, kind protocol.C
 	}
 	m.resume(now)
 	in, p := codec.NewReader(body), m.peer(from)
+	if vouches(kind) {
+		in.Fixed()
+	}
 	switch kind {
 	case protocol.Status:
 		p.newStream = p.newStream && via != p.Direct()
@@ -83,7 +106,7 @@ func (m *Membership) dateDoubts(r *datedRoster, continues bool, now clock.Instan
 
 func (m *Membership) sendRoster(p *peer, now clock.Instant) {
 	if m.view != nil {
-		p.Send(protocol.Roster, m.appendDated(nil, m.view.Roster, now))
+		p.Send(protocol.Roster, m.appendDated(m.begin(protocol.Roster), m.view.Roster, now))
 	}
 }
 

@@ -46,8 +46,8 @@ func (m *Membership) Lease() clock.Instant {
 	return m.lease
 }
 
-// lastAccepted is the number of the last roster that this node has or has voted for.
-func (m *Membership) lastAccepted() uint64 {
+// LastAccepted is the number of the last roster that this node has or has voted for.
+func (m *Membership) LastAccepted() uint64 {
 	switch {
 	case m.view == nil:
 		return 0

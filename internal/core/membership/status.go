@@ -249,7 +249,7 @@ func (m *Membership) tell(now clock.Instant) {
 		}
 		p.untold = false
 		t.addressed = codec.Uint(t.addressed[:0], p.trips.held(now))
-		t.addressed = append(codec.Uint(codec.Uint(t.addressed, uint64(p.sentAt)), m.lastAccepted()), t.message...)
+		t.addressed = append(codec.Uint(codec.Uint(t.addressed, uint64(p.sentAt)), m.LastAccepted()), t.message...)
 		// On its own stream even while that seems cut: this is how a heal shows.
 		direct := p.Direct()
 		if direct != nil {

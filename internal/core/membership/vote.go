@@ -167,7 +167,7 @@ func (m *Membership) commit(r *roster.Roster, now clock.Instant) {
 	}
 	dated := datedRoster{Roster: r}
 	m.dateDoubts(&dated, true, now)
-	body := m.appendDated(nil, r, now)
+	body := m.appendDated(m.begin(protocol.Roster), r, now)
 	for _, p := range m.peers {
 		p.Send(protocol.Roster, body)
 	}
@@ -223,7 +223,7 @@ func (m *Membership) sendVote(now clock.Instant) {
 	if to := r.body.ballot.proposer; to == m.Self.ID {
 		m.countAnswer(r.kind, &r.body, now)
 	} else {
-		m.Links.Find(to).Send(r.kind, r.body.append(nil))
+		m.Links.Find(to).Send(r.kind, r.body.append(m.begin(r.kind)))
 	}
 }
 

@@ -155,6 +155,22 @@ func (r *Replica) HorizonsStored(round *HorizonRound, err error) {
 	}
 }
 
+// abandonHorizons turns back the writes that wait: a quorum of the roster that has evicted this node
+// need not include their keys' heirs. The next tenure asks anew, since it may be in another cluster.
+func (r *Replica) abandonHorizons() {
+	h := &r.horizons
+	var ended []write
+	h.mu.Lock()
+	if len(h.open) > 0 {
+		ended = h.failOpen()
+	}
+	clear(h.asked)
+	h.mu.Unlock()
+	for i := range ended {
+		r.finish(&ended[i])
+	}
+}
+
 // failOpen gives up on every open round, of which there must be one, and returns their writes to turn back.
 func (h *horizons) failOpen() (ended []write) {
 	maps.DeleteFunc(h.asked, func(_ horizonKey, a asked) bool { return a.ticket >= h.open[0].ticket })

@@ -2,7 +2,6 @@ package replica
 
 import (
 	"bytes"
-	"math"
 	"slices"
 	"time"
 
@@ -150,7 +149,7 @@ func (r *Replica) Abandon(next roster.Identity, now clock.Instant) {
 	r.outcomes.drop(func(int) bool { return true })
 	r.incomplete.Store(0)
 	r.transfers.reset()
-	r.horizons.forget(math.MaxInt64) // The next tenure may be in another cluster.
+	r.abandonHorizons()
 	r.view, r.terms, r.member, r.recovered.onDisk = nil, nil, false, true
 }
 

@@ -66,8 +66,18 @@ func (s *scenario) loseBoundKey() (back time.Duration) {
 	var k *key
 	p := pick(s.world, s.callable())
 	p.do(func() { k = s.load.bind(p, 10*sec) })
-	s.run(pick(s.world, []time.Duration{s.between(0, 20*ms), s.between(0, sec), sec}))
-	holders, _ := s.chain(k)
+	holders, others := s.chain(k)
+	wait := pick(s.world, []time.Duration{s.between(0, 20*ms), s.between(0, sec), sec})
+	if s.oneIn(2) { // No more than a quorum hears of its horizon.
+		wait = s.between(0, 200*ms)
+		for _, q := range shuffled(s.world, others)[:min(len(others), (len(s.running())-1)/2)] {
+			if q != p && holders[0] != nil {
+				s.after(wait+sec, s.sever(holders[0], q, false))
+			}
+		}
+	}
+	s.run(wait)
+	holders, _ = s.chain(k)
 	d := s.between(6*sec, 7*sec)
 	if s.oneIn(3) {
 		s.after(d, s.splitBy(drops, hostsOf(holders)...))

@@ -9,6 +9,7 @@ import (
 
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/core/buckets"
+	"github.com/rlnode/rlnode/internal/core/roster"
 )
 
 // This file has the keys that a pause, a ban, a debt or booked slots bind for far longer than
@@ -119,6 +120,27 @@ func (w *world) stands(c *call, k *key, at time.Duration) bool {
 		return l.at > at || l.cause == destroyed && !givenUp || l.cause == crashed && k.spec.Rule.Durable
 	})
 	return !lapsed(w.losses(k, lapses), k, c.start, c.end)
+}
+
+// checkHorizons fails if p has just got a roster that puts a bound key in doubt, and lacks its horizon.
+// That may have been in memory alone, so it is excused if anyone but the holders has died since, with no hand-over.
+func (w *world) checkHorizons(p *process, v *roster.View) {
+	for _, d := range v.Doubts {
+		for _, k := range w.keys {
+			if k.binding == nil || d.Number != v.Number || !slices.Contains(d.Partitions, uint16(k.partition)) || v.Branched() || p.horizonLeft(k) > 0 {
+				continue
+			}
+			for _, c := range k.binding.calls {
+				died := func(q *process) bool {
+					return q.dead && q.diedAt >= c.start && (q.crashed || v.Find(q.id) != nil) &&
+						!slices.ContainsFunc(d.Holders, func(h roster.Identity) bool { return h.ID == q.id })
+				}
+				if c.boundUntil() > w.now+sec && w.stands(c, k, w.now) && !slices.ContainsFunc(w.processes, died) {
+					w.fail("%v has %s, and lacks the horizon of %v", p, spell(v), c)
+				}
+			}
+		}
+	}
 }
 
 // checkBinding fails if k has admitted a check while it was bound, or more than its rule with its slots counted.

@@ -1,7 +1,9 @@
 package sim
 
 import (
+	"cmp"
 	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -188,4 +190,67 @@ func TestAHorizonOutlastsAStepThatMembersAwaitApart(t *testing.T) {
 			})
 		})
 	}
+}
+
+// pauseAtOwner returns as soon as k's owner has its answer, and has the judge hold k to that.
+func (w *world) pauseAtOwner(owner *process, k *key) {
+	k.binding = &binding{length: time.Hour}
+	owner.do(func() { owner.repeat(k, call{kind: buckets.Pause, pause: time.Hour}, 1) })
+	w.until("the pause", func() bool { return k.calls[0].verdict != unanswered })
+}
+
+// keyOfTheYounger returns a key that the oldest member, which leads, does not hold. others is by age.
+func (w *world) keyOfTheYounger(rule bucket.Rule) (k *key, holders, others []*process) {
+	for {
+		k = w.newKey("api", rule)
+		holders, others = w.chain(k)
+		slices.SortFunc(others, func(a, b *process) int { return cmp.Compare(a.id, b.id) })
+		if others[0].id < min(holders[0].id, holders[1].id) {
+			return k, holders, others
+		}
+	}
+}
+
+// The third member of the horizon's quorum votes for the eviction, and then freezes.
+func TestAVoteCarriesItsHorizons(t *testing.T) {
+	withAndWithoutDisks(t, 5, 3, func(w *world) {
+		rule := perSecond(10)
+		rule.Durable = w.disks
+		k, holders, others := w.keyOfTheYounger(rule)
+		for _, p := range others[:2] {
+			w.cut(holders[0].host, p.host)
+		}
+		if w.pauseAtOwner(holders[0], k); k.calls[0].verdict != admitted {
+			w.fail("%v", k.calls[0])
+		}
+		w.loseHolders(k)
+		w.until("the doubt", func() bool { return len(others[0].View().Doubts) > 0 && len(others[1].View().Doubts) > 0 })
+		others[2].freeze()
+		w.wantBound(others[0], k)
+	})
+}
+
+// The owner has yet to hear that a leaver has gone, which would make up its quorum.
+func TestAHorizonThatComesAfterTheVote(t *testing.T) {
+	story(t, 5, 12, func(w *world) {
+		k, holders, others := w.keyOfTheYounger(perSecond(10))
+		owner, stay, leaver := holders[0], others[:2], others[2]
+		w.retire(leaver)
+		w.until("the leave", func() bool { return !owner.View().Settled() })
+		w.until("the owner's copies", owner.Replica.Complete)
+		for _, p := range stay {
+			w.cut(p.host, owner.host)
+		}
+		w.until("the next roster", func() bool { return stay[0].View().Settled() })
+		for _, p := range stay {
+			w.cut(owner.host, p.host)
+		}
+		w.pauseAtOwner(owner, k)
+		for _, p := range holders {
+			p.kill()
+		}
+		if k.calls[0].verdict == admitted {
+			w.wantBound(stay[0], k)
+		}
+	})
 }

@@ -88,6 +88,9 @@ func (w *world) observe(p *process) {
 		w.forks[len(w.forks)-1].until != forever {
 		w.fork("%s is of a cluster that never met the last one", spell(v))
 	}
+	if p.Phase() == membership.Serving {
+		defer w.checkHorizons(p, v)
+	}
 	encoded := v.Roster.Append(nil)
 	if known, seen := w.rosters[stampOf(v)]; seen {
 		if !bytes.Equal(known, encoded) {

@@ -125,12 +125,12 @@ func plantedBugs() []plantedBug {
 		},
 		{
 			"acknowledge an override with no quorum", "changes.go",
-			"return slices.Contains(c.stored, e.ID) ||", "return BUG || slices.Contains(c.stored, e.ID) ||",
+			"_, ok := c.stored[id]\n\treturn ok", "_, ok := c.stored[id]\n\treturn BUG || ok",
 			"AnOverrideOnACutOffNode", "a minority did not fail",
 		},
 		{
-			"follow a roster before fetching the overrides", "pulls.go",
-			"if !s.pulling.Load() {", "if BUG || !s.pulling.Load() {",
+			"follow a roster before fetching the overrides", "receive.go",
+			"m.hold(from, kind, body), m.pullFirst(", "!BUG && m.hold(from, kind, body), !BUG && m.pullFirst(",
 			"NothingDecidesBeforeItHasEveryOverride", "lacks override",
 		},
 		{
@@ -172,6 +172,21 @@ func plantedBugs() []plantedBug {
 			"follow a minority's clocks", "membership/membership.go",
 			"if !m.healthy {\n\t\tm.calendar", "if !m.healthy && !BUG {\n\t\tm.calendar",
 			"AMinorityFollowsNoClocks", "admitted, want refused",
+		},
+		{
+			"count a vote without its horizons", "membership/follow.go",
+			"return kind == protocol.Accepted ||", "return !BUG && kind == protocol.Accepted ||",
+			"AVoteCarries", "lacks the horizon",
+		},
+		{
+			"follow a roster without its horizons", "membership/follow.go",
+			"|| kind == protocol.Roster", "|| !BUG && kind == protocol.Roster",
+			"AVoteCarries", "lacks the horizon",
+		},
+		{
+			"count a member that has voted already", "changes.go",
+			"(c.delta == nil || c.stored", "(BUG || c.delta == nil || c.stored",
+			"AHorizonThatComesAfterTheVote", "lacks the horizon",
 		},
 	}
 }

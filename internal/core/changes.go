@@ -48,6 +48,8 @@ type stored struct {
 	// accepted is the last roster that it had voted for. It counts toward no quorum of an
 	// earlier one, since its vote has not carried the change; see pull.
 	accepted uint64
+	// unsaved says that its disk is failing, and lacks what should be there.
+	unsaved bool
 }
 
 // storage is where a member must have a change before it acknowledges it.
@@ -56,15 +58,16 @@ type storage uint8
 const (
 	onDisk storage = iota
 	// The others are for horizons, which need outlive only what their buckets do. A
-	// check waits for them, and a disk that is failing must not make it fail.
+	// check waits for them, and a disk that is failing must not make it fail; see quorum.
 	onWorkingDisk
 	inMemory
 	storages
 )
 
-// keeps reports whether this node has a change, whose commit has the given ticket, where it must.
-func (m *Machine) keeps(needs storage, ticket uint64) bool {
-	return needs == inMemory || m.Replica.Stored(ticket) || needs == onWorkingDisk && m.Replica.DiskFailing()
+// keeps reports whether this node may acknowledge a change whose commit has the given ticket, and whether that is as stored.unsaved.
+func (m *Machine) keeps(needs storage, ticket uint64) (keeps, unsaved bool) {
+	unsaved = needs != inMemory && !m.Replica.Stored(ticket)
+	return !unsaved || needs == onWorkingDisk && m.Replica.DiskFailing(), unsaved
 }
 
 // receipt is an acknowledgement that waits for this node's disk.
@@ -134,11 +137,12 @@ func (m *Machine) beginRound(c *change, now clock.Instant) {
 func (m *Machine) tendChanges(now clock.Instant) {
 	s := &m.settings
 	s.receipts = slices.DeleteFunc(s.receipts, func(r receipt) bool {
-		if !m.keeps(r.needs, r.ticket) {
+		keeps, unsaved := m.keeps(r.needs, r.ticket)
+		if !keeps {
 			return m.Replica.DiskFailing()
 		}
 		body := codec.Uint(codec.Uint(nil, r.id), m.cfg.Policy.HighestStamp())
-		m.Links.Find(r.to).Send(protocol.SettingsStored, codec.Uint(body, m.lastAccepted()))
+		m.Links.Find(r.to).Send(protocol.SettingsStored, codec.Flags(codec.Uint(body, m.lastAccepted()), unsaved))
 		return true
 	})
 	s.changes = slices.DeleteFunc(s.changes, func(c *change) bool {
@@ -152,8 +156,8 @@ func (m *Machine) tendChanges(now clock.Instant) {
 
 func (m *Machine) advanceChange(c *change, now clock.Instant) (finished bool, err error) {
 	v := m.View()
-	if m.keeps(c.needs, c.ticket) {
-		c.stored[m.cfg.Self.ID] = stored{accepted: c.own}
+	if keeps, unsaved := m.keeps(c.needs, c.ticket); keeps {
+		c.stored[m.cfg.Self.ID] = stored{c.own, unsaved}
 	}
 	has := func(e *roster.Member) bool { return c.has(e.ID) }
 	quorum := v != nil && c.quorum(v)
@@ -181,11 +185,14 @@ func (c *change) has(id roster.ID) bool {
 	return ok
 }
 
-// quorum reports whether enough members have answered c's round.
+// quorum reports whether enough members have answered c's round. A failing disk votes again once it
+// works, so it counts only if such disks are a quorum themselves, which leaves none that could store c.
 func (c *change) quorum(v *roster.View) bool {
-	return v.Quorum(func(e *roster.Member) bool {
+	answered := func(e *roster.Member) bool {
 		return c.has(e.ID) && (c.delta == nil || c.stored[e.ID].accepted <= v.Number)
-	})
+	}
+	saved := func(e *roster.Member) bool { return answered(e) && !c.stored[e.ID].unsaved }
+	return v.Quorum(saved) || v.Quorum(answered) && v.Quorum(func(e *roster.Member) bool { return c.stored[e.ID].unsaved })
 }
 
 // inReachWithout reports whether a member that could store a change has yet to.
@@ -233,6 +240,7 @@ func (m *Machine) receiveChange(from protocol.Origin, kind protocol.Control, bod
 	if kind == protocol.SettingsStored {
 		m.cfg.Policy.NoteStamp(in.Uint())
 		answer.accepted = in.Uint()
+		in.Flags(&answer.unsaved)
 	} else {
 		r.needs = storage(in.Below(int(storages)))
 	}

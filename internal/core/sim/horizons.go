@@ -123,7 +123,8 @@ func (w *world) stands(c *call, k *key, at time.Duration) bool {
 }
 
 // checkHorizons fails if p has just got a roster that puts a bound key in doubt, and lacks its horizon.
-// That may have been in memory alone, so it is excused if anyone but the holders has died since, with no hand-over.
+// That may have been in memory alone, so it is excused if anyone but the holders has died since, with no
+// hand-over. For a durable key that takes a disk that is gone, or failing disks on half the hosts.
 func (w *world) checkHorizons(p *process, v *roster.View) {
 	for _, d := range v.Doubts {
 		for _, k := range w.keys {
@@ -132,8 +133,8 @@ func (w *world) checkHorizons(p *process, v *roster.View) {
 			}
 			for _, c := range k.binding.calls {
 				died := func(q *process) bool {
-					return q.dead && q.diedAt >= c.start && (q.crashed || v.Find(q.id) != nil) &&
-						!slices.ContainsFunc(d.Holders, func(h roster.Identity) bool { return h.ID == q.id })
+					return q.dead && q.diedAt >= c.start && (!k.spec.Rule.Durable || q.disk == nil || q.disk.destroyed || q.forgotten || w.mostDisksAiled(c.start)) &&
+						(q.crashed || v.Find(q.id) != nil) && !slices.ContainsFunc(d.Holders, func(h roster.Identity) bool { return h.ID == q.id })
 				}
 				if c.boundUntil() > w.now+sec && w.stands(c, k, w.now) && !slices.ContainsFunc(w.processes, died) {
 					w.fail("%v has %s, and lacks the horizon of %v", p, spell(v), c)
@@ -141,6 +142,17 @@ func (w *world) checkHorizons(p *process, v *roster.View) {
 			}
 		}
 	}
+}
+
+// mostDisksAiled reports whether the disks that have failed since a time, or shortly before, may have been a quorum's.
+func (w *world) mostDisksAiled(since time.Duration) bool {
+	ailed := 0
+	for _, h := range w.hosts {
+		if h.disk != nil && h.disk.failing(since-slowestCommit) {
+			ailed++
+		}
+	}
+	return 2*ailed >= w.fewest
 }
 
 // checkBinding fails if k has admitted a check while it was bound, or more than its rule with its slots counted.

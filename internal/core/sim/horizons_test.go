@@ -254,3 +254,27 @@ func TestAHorizonThatComesAfterTheVote(t *testing.T) {
 		}
 	})
 }
+
+// The two members that could complete the horizon's quorum hear of it only through a relay, and late.
+func TestAFullDiskCountsTowardNoDurableHorizon(t *testing.T) {
+	withDisks(t, 5, 3, func(w *world) {
+		rule := perSecond(10)
+		rule.Durable = true
+		k := w.newKey("api", rule)
+		holders, others := w.chain(k)
+		cure := w.fill(others[0])
+		w.run(sec)
+		for _, p := range others[1:] {
+			w.cut(holders[0].host, p.host)
+		}
+		if w.pauseAtOwner(holders[0], k); k.calls[0].verdict != admitted {
+			w.fail("%v", k.calls[0])
+		}
+		for _, p := range holders {
+			p.powerOff()
+		}
+		w.loseMemory(cure, others...)
+		w.await("a quorum", usualRecovery, func() bool { return len(w.callable()) == len(others) })
+		w.wantBound(w.running()[0], k)
+	})
+}

@@ -188,6 +188,11 @@ func plantedBugs() []plantedBug {
 			"(c.delta == nil || c.stored", "(BUG || c.delta == nil || c.stored",
 			"AHorizonThatComesAfterTheVote", "lacks the horizon",
 		},
+		{
+			"count a full disk toward a durable horizon", "changes.go",
+			"answered(e) && !c.stored[e.ID].unsaved", "answered(e) && (BUG || !c.stored[e.ID].unsaved)",
+			"AFullDiskCountsToward", "while it was bound|lacks the horizon",
+		},
 	}
 }
 

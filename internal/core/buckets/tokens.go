@@ -105,9 +105,10 @@ func (s *state) forgetSpill() {
 func (s *state) spendTokensAsOf(t clock.Instant, units int64) {
 	due := s.spec.ticks(units)
 	for i := range s.extra.spills {
-		if sp := &s.extra.spills[i]; sp.from >= t {
-			due, sp.ticks = due.minus(sp.ticks), sp.ticks.minus(due)
-		}
+		// No more can have spilled before t than had refilled by then.
+		sp := &s.extra.spills[i]
+		paid := sp.ticks.minus(s.spec.clock(t).minus(s.spec.clock(sp.from))).atMost(due)
+		due, sp.ticks = due.minus(paid), sp.ticks.minus(paid)
 	}
 	s.owe(s.owed().plus(due))
 }

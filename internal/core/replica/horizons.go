@@ -79,7 +79,7 @@ func withSlack(until, now clock.Instant) clock.Instant {
 
 // cover asks for the horizons that op's key needs, and returns the ticket to wait for, or 0.
 func (r *Replica) cover(p *partition, op *buckets.Op, now clock.Instant) (ticket uint64) {
-	p.buckets.NeedsOf(op, now, func(n buckets.Need) { ticket = max(ticket, r.want(p, n, now)) })
+	p.buckets.NeedsOf(op, p.queues.AsOf(op, now), func(n buckets.Need) { ticket = max(ticket, r.want(p, n, now)) })
 	return ticket
 }
 

@@ -116,7 +116,7 @@ func (r *Replica) canDecide(p *partition, now clock.Instant) bool {
 // end carries out a Settle that has the last word on the request whose outcome
 // is o, and turns o into its own. It reports false if that has to wait.
 func (r *Replica) end(p *partition, op *buckets.Op, o *outcome, now clock.Instant, res *buckets.Result) bool {
-	word := *op
+	word, asOf := *op, p.queues.AsOf(op, now)
 	var granted *clock.Instant
 	if o.known {
 		granted = &o.at
@@ -125,12 +125,12 @@ func (r *Replica) end(p *partition, op *buckets.Op, o *outcome, now clock.Instan
 	case op.RequestID.Hash == 0:
 	case o.known && p.awaited:
 		return false // a repeat of the call may be with the missing holders
-	case !p.buckets.Retract(&word, granted, now):
+	case !p.buckets.Retract(&word, granted, asOf):
 		if word.Cost = o.units; o.units == 0 { // it is a permit or a reservation, which must stay too
 			word.Hold = buckets.HoldID{}
 		}
 	}
-	if !r.keepOnly(p, &word, o, now, res) {
+	if word.Age += now.Sub(asOf); !r.keepOnly(p, &word, o, now, res) {
 		return false
 	}
 	// It is remembered even if there was nothing to undo: the request may yet arrive.
@@ -230,7 +230,7 @@ func (r *Replica) replicate(p *partition, op *buckets.Op, o *outcome, resets boo
 	r.outcomes.put(w.ticket.Forwarder, w.ticket.Call, p.index, o)
 	return r.write(p, op, w, now, out, func(b []byte) []byte {
 		b = appendOutcome(b, w.ticket.Forwarder, w.ticket.Call, o, resets, now)
-		return p.buckets.AppendWrite(b, op, now)
+		return p.buckets.AppendWrite(b, op, p.queues.AsOf(op, now))
 	})
 }
 

@@ -163,6 +163,18 @@ func (q *Queues) reschedule(kq *keyQueue, now clock.Instant) {
 	heap.Fix(&s.byDue, kq.index)
 }
 
+// AsOf returns the instant as of which to write op's bucket down. The partition's time never
+// steps back, so writing it as of now would undo the dating of the next grant; see lateness.
+// A copy that is a little old only errs toward refusal.
+func (q *Queues) AsOf(op *buckets.Op, now clock.Instant) clock.Instant {
+	if q.s != nil {
+		if kq := q.s.queues[queueKey{op.Spec.Name, op.Key, op.Spec.Rule.Algorithm}]; kq != nil {
+			return kq.dated(now)
+		}
+	}
+	return now
+}
+
 // Next returns when Grant should next be called, which may be in the past, or
 // 0 for never. Any other call may change it.
 func (q *Queues) Next() clock.Instant {

@@ -240,6 +240,8 @@ func (c *call) ask() {
 	case op.Booking.Within > 0 && !permits && c.book(cost, room):
 	case c.pauseLeft() > 0:
 		c.refuse(bucket.Paused, max(c.pauseLeft(), c.wait(room)))
+	case op.Prepaid && !permits:
+		c.grantPrepaid(cost)
 	case op.Kind == Lease:
 		c.lease(c.spec.capacity - spent - held - c.reserve.Pending)
 	case spent+held > room:
@@ -260,8 +262,10 @@ func (c *call) ask() {
 	case permits:
 		c.hold(permitHold, cost, c.spec.Rule.Period)
 	case op.Reservation.For > 0:
+		c.fitTurn(cost)
 		c.reserveCost(cost)
 	case op.Kind == Claim:
+		c.fitTurn(cost)
 		c.claim(cost)
 	case c.charge(cost):
 		c.commit()
@@ -279,13 +283,6 @@ func (c *call) ask() {
 // claim grants a Claim whose cost fits.
 func (c *call) claim(cost int64) {
 	op := &c.op
-	// A fixed window's claim ends with the window, so keeping it takes no more room than using it.
-	if op.Turn > 0 && c.spec.Rule.Algorithm != bucket.Fixed && c.crowdsSlots(after(c.now, op.Turn), cost) {
-		op.Turn = 0 // It has room only if it is used at once, or while a bucket is refilling anyway.
-		if c.spec.refills() {
-			op.Turn = c.fullBy(c.now).Sub(c.now)
-		}
-	}
 	switch term := plus(op.For, op.Turn); {
 	case c.doubt.active():
 		c.hold(doubtClaim, cost, max(term, c.doubt.left))

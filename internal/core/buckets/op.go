@@ -107,7 +107,8 @@ type Op struct {
 	Fair     uint64        // the hash of the waiter's fair key, or 0
 
 	Joint     bool  // the waiter needs other buckets too; see forward/joint.go
-	Returning bool  // it has given up a turn here, and now has one elsewhere
+	Returning bool  // it has given up a turn here, and now has one elsewhere or is booking
+	Prepaid   bool  // a slot that has just come due has paid its cost; see forward/meeting.go
 	Yields    uint8 // how many turns it has given up here, up to MaxYields
 
 	// Only an owner sets these, and they never come over the wire.
@@ -123,7 +124,7 @@ const MaxYields = 15
 
 // Personal reports whether the key's owner must record op itself, so that no lease or allowance can answer it.
 func (op *Op) Personal() bool {
-	return op.RequestID.Hash != 0 || op.Reservation.For != 0 || op.Booking.Within != 0
+	return op.RequestID.Hash != 0 || op.Reservation.For != 0 || op.Booking.Within != 0 || op.Prepaid
 }
 
 // Status is the outcome of an Op.
@@ -172,7 +173,9 @@ type Result struct {
 	// Estimated says that an allowance gave the answer, and not the owner.
 	Estimated bool
 	// Blocked says that a queued joint waiter cannot be served until another has used or given up its turn.
-	Blocked   bool
+	Blocked bool
+	// Cramped says that slots have cut a joint waiter's turn short, and that it should book if it cannot use it.
+	Cramped   bool
 	Remaining int64
 	Retry     time.Duration
 	Reset     time.Duration
@@ -180,4 +183,5 @@ type Result struct {
 	Valid     time.Duration // how long a granted hold lasts
 	Hold      HoldID        // with Repeated, the hold of the call that had the request ID first
 	Turn      time.Duration // how long a joint waiter may keep this grant, or if it is queued, the one to come
+	Beat      time.Duration // in a booking, how soon a unit that is spent can be spent again; see forward/beat.go
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // maxProbes bounds the gaps between slots that one op tries. Past it the op goes after the last slot.
-const maxProbes = 16
+const maxProbes = 64
 
 // plan is a bucket's slots as one rule sees them: a tree of the moments at which they
 // take units, and under a window give them back. Its sums answer in O(log n) whether

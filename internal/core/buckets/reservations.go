@@ -249,7 +249,11 @@ func (c *call) reserveCost(cost int64) {
 		h.worth = math.Nextafter32(float32(float64(c.spec.whole)/float64(c.spec.capacity)), 0)
 		h.backed = int64(min(float64(cost)*max(float64(h.worth), 1), float64(c.spec.whole)))
 	}
-	c.spendOwned(cost)
+	if c.op.Prepaid {
+		h.backed = 0
+	} else {
+		c.spendOwned(cost)
+	}
 	switch origin := time.Duration(c.extra.needBook().origin); c.spec.Rule.Algorithm {
 	case bucket.Sliding:
 		h.until = after(after(c.now, c.spec.Rule.Period), -origin)

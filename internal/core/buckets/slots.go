@@ -13,6 +13,10 @@ import (
 // no capacity. Instead nothing is admitted or booked, earlier or later, that would
 // leave some slot without room at its own time. plan.go has that arithmetic.
 
+// nearSlots is how many turns ahead a slot cramps a leaky bucket. The gap before it holds a whole
+// number of waiters, so a turn that is kept at all, however briefly, costs the last of them its place.
+const nearSlots = 32
+
 // Booking makes a Take or Claim that does not fit now get the first slot in which it
 // does, named by the op's Hold. A Settle of that hold cancels the slot.
 type Booking struct {
@@ -157,6 +161,36 @@ func (c *call) addSlot(cost int64, at clock.Instant) {
 	}
 }
 
+// fitTurn cuts the turn of an op whose cost fits now, if keeping it would cost a slot its room.
+func (c *call) fitTurn(cost int64) {
+	op := &c.op
+	// A fixed window's claim ends with the window, so keeping it takes no more room than using it.
+	if op.Turn == 0 || c.spec.Rule.Algorithm == bucket.Fixed {
+		return
+	}
+	ahead := op.Turn
+	if c.spec.Rule.Algorithm == bucket.Leaky {
+		span, _ := c.spec.spanOf(cost)
+		ahead = max(ahead, time.Duration(product(int64(span), nearSlots)))
+	}
+	if c.crowdsSlots(after(c.now, ahead), cost) {
+		room := time.Duration(0) // It has room only if it is used at once, or while a bucket is refilling anyway.
+		if c.spec.refills() {
+			room = c.fullBy(c.now).Sub(c.now)
+		}
+		op.Turn, c.res.Cramped = room, true
+	}
+}
+
+// grantPrepaid grants a waiter whose slot has been charged. Its reservation has nothing to give back.
+func (c *call) grantPrepaid(cost int64) {
+	if c.op.Reservation.For > 0 {
+		c.reserveCost(cost)
+	} else {
+		c.res.Changed, c.res.Held, c.res.Valid = true, cost, c.op.For // Like any yes, it must pass every holder.
+	}
+}
+
 // deferToSlots makes the retry time of a refusal one at which the cost leaves the slots their room.
 func (c *call) deferToSlots(cost int64) {
 	if c.booked() > 0 && !c.op.IgnoreSlots && c.op.Kind != Lease && c.op.Booking.Within == 0 &&
@@ -177,7 +211,6 @@ func (p *Partition) Booked(op *Op, now clock.Instant) int64 {
 // Waiters is those whom a booking must let go first.
 type Waiters struct {
 	Total, Each int64         // their cost together, and the most that one has
-	Spare       int64         // how much of a window the slot must leave unbooked
 	From        clock.Instant // None is served before this.
 	Late        time.Duration // how late each may be served
 }
@@ -208,10 +241,6 @@ func (p *Partition) SlotBehind(op *Op, w Waiters, now clock.Instant) time.Durati
 		at := next(cost, false)
 		plan.add(at, cost)
 		defer plan.add(at, -cost)
-	}
-	if w.Spare > 0 && !c.spec.refills() && w.Spare+max(op.Cost, 1) <= c.spec.capacity {
-		plan.change(c.now, w.Spare)
-		defer plan.change(c.now, -w.Spare)
 	}
 	// The slot is late too, so that a waiter can have its place if it is cancelled.
 	return next(max(op.Cost, 1), true).Sub(now)

@@ -47,7 +47,8 @@ func (l *Request) books() bool { return l.Op.Booking.Within != 0 }
 
 // startBooking leaves the limits that refuse nothing to plain checks.
 func (t *Transaction) startBooking() {
-	t.search = search{slot: t.started, from: t.started}
+	from := max(t.started, t.earliest)
+	t.search = search{slot: from, from: from}
 	for i := range t.Requests {
 		op := &t.Requests[i].Op
 		if op.Booking = (buckets.Booking{Within: t.Book}); op.Spec.Rule.Shadow || op.Spec.Rule.Algorithm == bucket.Unlimited {
@@ -89,6 +90,9 @@ func (f *Forwarder) agree(t *Transaction, now clock.Instant) {
 		if l := &t.Requests[i]; l.books() && l.offer.at >= t.slot {
 			t.slot, last = l.offer.at, l
 		}
+	}
+	if t.offers == 0 && t.restarts < triesBeforeGaps {
+		t.slot = t.onBeat(now)
 	}
 	agreed := true
 	for i := range t.Requests {

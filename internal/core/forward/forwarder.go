@@ -11,6 +11,7 @@
 package forward
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -56,7 +57,8 @@ type Forwarder struct {
 	enqueued bool   // requests are queued whose streams have not been woken
 	holds    uint64 // hold IDs used
 	parked   bool   // some request waits for a route or a roster
-	delayed  []delay
+	delayed  delays
+	planned  uint64 // delays so far
 	nextScan clock.Instant
 	nextDue  clock.Instant  // no request needs a scan before this
 	spares   []*Transaction // spare transactions for settles and leases
@@ -71,14 +73,6 @@ type Forwarder struct {
 type view struct {
 	*roster.View
 	peers []*protocol.Peer
-}
-
-// delay is a transaction that tries again at an instant.
-type delay struct {
-	txn    *Transaction
-	round  uint64
-	at     clock.Instant
-	review bool // It is a joint waiter, which only reviews the turns that it keeps.
 }
 
 const scanEvery = 50 * time.Millisecond
@@ -186,10 +180,9 @@ func (f *Forwarder) Close(now clock.Instant) {
 	defer f.unlock()
 	f.down, f.closed = true, true
 	f.resend(now, func(*Request) bool { return true })
-	for i := range f.delayed {
-		f.delayed[i].at = now
+	for len(f.delayed) > 0 {
+		f.retryDelayed(math.MaxInt64, now)
 	}
-	f.retryDelayed(now)
 }
 
 // resend sends the parked requests again, and those in flight that match.
@@ -206,7 +199,7 @@ func (f *Forwarder) resend(now clock.Instant, match func(*Request) bool) {
 func (f *Forwarder) Tick(now clock.Instant) {
 	f.mu.Lock()
 	defer f.unlock()
-	f.retryDelayed(now)
+	f.retryDelayed(now, now)
 	f.sendReports(now)
 	if now < f.nextScan {
 		f.Alarm(f.nextScan)
@@ -250,29 +243,6 @@ func (f *Forwarder) dueRequests(now clock.Instant) []uint64 {
 	})
 }
 
-func (f *Forwarder) delay(t *Transaction, d time.Duration, now clock.Instant) {
-	f.delayed = append(f.delayed, delay{txn: t, round: t.round, at: now.Add(d)})
-	f.Alarm(now.Add(d))
-}
-
-func (f *Forwarder) retryDelayed(now clock.Instant) {
-	list := f.delayed
-	f.delayed = nil
-	for _, d := range list {
-		switch {
-		case d.txn.round != d.round: // cancelled
-		case d.review && d.at != d.txn.review: // superseded
-		case d.review && d.at <= now:
-			f.reviewTurns(d.txn, now)
-		case d.at <= now:
-			f.attempt(d.txn, now)
-		default:
-			f.delayed = append(f.delayed, d)
-			f.Alarm(d.at)
-		}
-	}
-}
-
 // Calls returns how many requests the forwarder has numbered.
 func (f *Forwarder) Calls() uint64 {
 	f.mu.Lock()
@@ -287,12 +257,12 @@ func (f *Forwarder) Pending(by clock.Instant) bool {
 	defer f.mu.Unlock()
 	return f.allowances.stopped && !f.Reported() ||
 		slices.ContainsFunc(f.calls.slots, func(l *Request) bool { return l.open() && l.state != queued && l.txn.started <= by }) ||
-		slices.ContainsFunc(f.delayed, func(d delay) bool { return d.txn.round == d.round && !d.txn.Wait && d.txn.started <= by })
+		slices.ContainsFunc(f.delayed, func(d delay) bool { return d.live() && !d.txn.Wait && d.txn.started <= by })
 }
 
 // Idle reports whether the forwarder has no transaction at all.
 func (f *Forwarder) Idle() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return len(f.calls.free) == len(f.calls.slots) && len(f.delayed) == 0 && len(f.hot.keys) == 0
+	return len(f.calls.free) == len(f.calls.slots) && !slices.ContainsFunc(f.delayed, delay.live) && len(f.hot.keys) == 0
 }

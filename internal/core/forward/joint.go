@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/rlnode/rlnode/bucket"
@@ -14,13 +15,16 @@ import (
 //
 // Nothing stays idle for long. A turn lasts about as long as the first in its
 // queue may have to wait, and is given back at once if the rest cannot come by then.
+// Each owner bounds what turns cost it in all; see waitq/idle.go.
 //
 // Nobody starves. The waiter comes back with its age, so in the end it is first in
 // every queue. Then the turn of the slowest one outlasts its waits in the others.
 //
-// Fixed windows are the exception: they grant all that they have as they open, and a turn
+// Fixed windows are one exception: they grant all that they have as they open, and a turn
 // ends at the edge. If two open together, a waiter that came from one would always find the
 // other just spent. So when its turn there is too short it queues again, and stands in both.
+//
+// Slots are the other: they may leave no room to keep a turn. See meeting.go.
 //
 // There is no deadlock. In a cycle of waiters, each is blocked by a turn that the
 // next one keeps, and owners tell them so. Buckets have a fixed order, some waiter
@@ -31,6 +35,9 @@ const (
 	turnSlack = 2 * time.Millisecond
 	// turnGrace is how long past its turn a waiter still expects a grant that was due in time.
 	turnGrace = 50 * time.Millisecond
+	// permitOvertime is how many turns more a permit may be kept while the rest stays due within one.
+	// When a permit comes free is a guess, and giving up on it wastes the time that has been spent.
+	permitOvertime = 2
 	// maxBacklog is the longest that a turn is kept for the sake of a queue in which
 	// the waiter is not yet near the front.
 	maxBacklog = time.Second
@@ -49,22 +56,25 @@ type turn struct {
 }
 
 func (t *Transaction) startWait() {
-	t.review = 0
+	t.review, t.mayMeet = 0, 0
 	for i := range t.Requests {
 		l := &t.Requests[i]
-		l.Op.Joint, l.turn = len(t.Requests) > 1, turn{}
+		l.Op.Joint, l.Op.Prepaid, l.turn, l.lastTurn = len(t.Requests) > 1, false, turn{}, 0
 	}
 }
 
 // noteTurn takes in an owner's answer to a joint waiter.
 func (f *Forwarder) noteTurn(l *Request, now clock.Instant) {
+	l.lastTurn = cmp.Or(l.Out.Turn, l.lastTurn)
 	switch out := &l.Out; {
 	case out.Status != buckets.Granted:
 		l.turn = turn{}
 	case out.Turn > 0 && l.turn.from == 0:
 		l.turn.from, l.turn.useBy = now, now.Add(out.Turn+turnSlack)
 		l.turn.until = l.turn.useBy.Add(turnGrace + f.recallTime())
-		if !isPermit(l) { // A claim cannot be renewed, and may end early, at a window's edge.
+		if isPermit(l) {
+			l.turn.until = l.turn.until.Add(permitOvertime * min(out.Turn, 1<<59))
+		} else { // A claim cannot be renewed, and may end early, at a window's edge.
 			l.turn.until = min(l.turn.until, now.Add(out.Valid-f.Links.RoundTrip()))
 			l.turn.useBy = min(l.turn.useBy, l.turn.until)
 		}
@@ -97,17 +107,28 @@ func (f *Forwarder) await(t *Transaction, slowest *Request, now clock.Instant) {
 			f.undo(l, now)
 		}
 	}
-	keeps, rejoins := false, false
+	var rest time.Duration // How long after slowest it may take to get again what is not kept.
 	for i := range t.Requests {
-		if l := &t.Requests[i]; l.state == done && worthKeeping(l, slowest) {
+		if l := &t.Requests[i]; !isFixed(l) && (l.state == idle || l.state == done && !worthKeeping(l, slowest, 0)) {
+			rest = max(rest, min(l.Out.Turn, patienceFor(slowest)))
+		}
+	}
+	keeps, rejoins, cramped := false, false, false
+	for i := range t.Requests {
+		if l := &t.Requests[i]; l.state == done && worthKeeping(l, slowest, rest) {
 			l.turn.kept, keeps = true, true
 		} else if l.state == done {
 			rejoins = rejoins || isFixed(l) && l.turn.from != 0 && slowest.expected() > l.turn.useBy
+			cramped = cramped || l.Out.Cramped && l.bookable()
 			f.yield(l, now)
 		}
 	}
+	if cramped && now >= t.mayMeet {
+		f.arrange(t, now)
+		return
+	}
 	if rejoins { // The pause lets the next in line take what was given back.
-		f.delay(t, firstLook+f.Links.RoundTrip(), now)
+		f.delay(t, f.moment(), now)
 	}
 	if keeps {
 		f.planReview(t, now)
@@ -123,10 +144,14 @@ func (f *Forwarder) await(t *Transaction, slowest *Request, now clock.Instant) {
 // patienceFor bounds how long any turn is kept for the sake of the queued request q.
 func patienceFor(q *Request) time.Duration { return max(maxBacklog, 2*q.Out.Turn) }
 
-// worthKeeping reports whether the granted request l should stay so while slowest is queued.
-func worthKeeping(l, slowest *Request) bool {
+// worthKeeping reports whether the granted request l should stay so while slowest is queued, and for rest after that.
+func worthKeeping(l, slowest *Request, rest time.Duration) bool {
+	useBy := l.turn.useBy
+	if isPermit(l) && l.turn.kept { // See permitOvertime.
+		useBy = min(l.turn.until, slowest.sent.Add(useBy.Sub(l.turn.from)))
+	}
 	// What was granted with no wait is not kept, since it can probably be had again.
-	if l.turn.from == 0 || slowest.expected() > l.turn.useBy || slowest.Out.Retry > patienceFor(slowest) {
+	if l.turn.from == 0 || slowest.expected().Add(rest) > useBy || slowest.Out.Retry > patienceFor(slowest) {
 		return false
 	}
 	for i := range l.txn.Requests {
@@ -169,7 +194,7 @@ func (f *Forwarder) planReview(t *Transaction, now clock.Instant) {
 	var next clock.Instant
 	for i := range t.Requests {
 		if l := &t.Requests[i]; l.turn.kept {
-			pause := min(max(now.Sub(l.turn.from), firstLook+f.Links.RoundTrip()), lastLook)
+			pause := min(max(now.Sub(l.turn.from), f.moment()), lastLook)
 			if isPermit(l) {
 				pause = min(pause, max(l.Op.Spec.Rule.Period/4, firstLook))
 			}
@@ -180,8 +205,7 @@ func (f *Forwarder) planReview(t *Transaction, now clock.Instant) {
 	}
 	if next != 0 && (t.review == 0 || next < t.review) {
 		t.review = next
-		f.delayed = append(f.delayed, delay{txn: t, round: t.round, at: next, review: true})
-		f.Alarm(next)
+		f.plan(t, reviewStep, next)
 	}
 }
 

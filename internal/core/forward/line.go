@@ -42,7 +42,7 @@ func (f *Forwarder) leaveLine(t *Transaction, together int64, now clock.Instant)
 	t.leads = false
 	for behind := f.calls.lines[t.line]; len(behind) > 0; behind = behind[1:] {
 		switch next := behind[0]; {
-		case next.txn.round != next.round: // cancelled
+		case !next.live(): // cancelled
 		case together > 0:
 			together--
 			f.attempt(next.txn, now)

@@ -56,9 +56,11 @@ type Request struct {
 	drew  *account      // that it drew from
 
 	// Only a joint waiter and a booking have these.
-	sent  clock.Instant // when it was last sent
-	turn  turn
-	offer offer
+	sent     clock.Instant // when it was last sent
+	turn     turn
+	offer    offer
+	lastTurn time.Duration // that its queue has given or promised it; 0 if it has never queued
+	meets    bool          // It has a slot in its waiter's meeting.
 }
 
 type requestState uint8
@@ -148,7 +150,8 @@ func (f *Forwarder) send(l *Request, now clock.Instant) {
 		if t.Deadline != 0 {
 			l.Op.MaxWait = max(t.Deadline.Sub(now), 1)
 		}
-		l.sent, l.Op.Returning = now, l.returning()
+		// A slot pays only for what is admitted at its time, and not after a fail-over, say.
+		l.sent, l.Op.Returning, l.Op.Prepaid = now, l.returning(), l.Op.Prepaid && l.sends == 1 && now.Sub(l.Asked) <= turnGrace
 	} else if l.books() {
 		l.askOffer(now)
 	}
@@ -231,9 +234,13 @@ func (f *Forwarder) takeResponse(l *Request, now clock.Instant) {
 	}
 }
 
+func (f *Forwarder) reassertPause() time.Duration {
+	return max(reassertEvery, time.Duration(len(f.calls.slots)-len(f.calls.free)+len(f.delayed))*reassertGap)
+}
+
 // planReassert sets when a queued request is shown to its owner again.
 func (f *Forwarder) planReassert(l *Request, now clock.Instant) {
-	every := max(reassertEvery, time.Duration(len(f.calls.slots)-len(f.calls.free))*reassertGap)
+	every := f.reassertPause()
 	if l.due = now.Add(every + time.Duration(f.Rand.Int64N(int64(every/4)))); every > reassertEvery {
 		l.due -= l.due % clock.Instant(time.Second) // so that few scans find them all
 	}
@@ -272,7 +279,7 @@ func (f *Forwarder) applyLocally(op buckets.Op, now clock.Instant, res *buckets.
 			op.Spec = share
 		}
 	}
-	op.Force = true
+	op.Force, op.Prepaid = true, false
 	f.fallback.Apply(&op, now, res)
 }
 

@@ -32,6 +32,9 @@ type Transaction struct {
 	round      uint64
 	tries      int
 	review     clock.Instant // of a joint waiter's turns, or 0
+	meeting    *meeting      // of a joint waiter, or nil
+	mayMeet    clock.Instant // when it may book another, if the last was of no use
+	earliest   clock.Instant // for a meeting's slot
 	search                   // of a booking
 	hot        *hotKey       // for a lease
 	account    *account      // for a report
@@ -74,8 +77,15 @@ func (f *Forwarder) start(t *Transaction, now clock.Instant) {
 func (f *Forwarder) Cancel(t *Transaction, now clock.Instant) bool {
 	f.mu.Lock()
 	defer f.unlock()
+	return f.cancel(t, now)
+}
+
+func (f *Forwarder) cancel(t *Transaction, now clock.Instant) bool {
 	if !t.running {
 		return false
+	}
+	if t.meeting != nil {
+		f.dropMeeting(t, now)
 	}
 	for i := range t.Requests {
 		f.undo(&t.Requests[i], now)
@@ -173,6 +183,8 @@ func (f *Forwarder) advance(t *Transaction, now clock.Instant) {
 		if !f.waitLocally(t, now) {
 			f.conclude(t, now)
 		}
+	case t.gathers():
+		f.keepForMeeting(t, now)
 	case waiting != nil:
 		f.await(t, waiting, now)
 	case contended:
@@ -227,6 +239,9 @@ func (t *Transaction) Passed() bool {
 
 // conclude keeps or undoes what the transaction's requests did, and ends it.
 func (f *Forwarder) conclude(t *Transaction, now clock.Instant) {
+	if t.meeting != nil {
+		f.dropMeeting(t, now)
+	}
 	passed := t.Passed()
 	for i := 0; i < len(t.Requests) && t.hot == nil; i++ {
 		l := &t.Requests[i]
@@ -287,7 +302,7 @@ func (f *Forwarder) undo(l *Request, now clock.Instant) {
 		f.settle(l, 0, now)
 	}
 	f.calls.remove(l)
-	l.state, l.turn, l.spoke = idle, turn{}, false
+	l.state, l.turn, l.spoke, l.Op.Prepaid = idle, turn{}, false, false
 }
 
 // settle tells whoever may have carried l out that only used units are to be kept.

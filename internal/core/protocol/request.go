@@ -46,7 +46,7 @@ func (p *Peer) EnqueueRequest(head RequestHead, op *buckets.Op) bool {
 		b = codec.Flags(codec.Uint(b, uint64(terms.For)), terms.Release, terms.Unrecorded)
 	}
 	if queues {
-		b = append(codec.Flags(codec.Uint(b, op.Fair), op.Joint, op.Returning), op.Yields)
+		b = append(codec.Flags(codec.Uint(b, op.Fair), op.Joint, op.Returning, op.Prepaid), op.Yields)
 		b = codec.Uint(codec.Uint(b, uint64(op.Booking.Within)), uint64(op.Booking.After))
 	}
 	w.B = b
@@ -79,10 +79,11 @@ func ReadRequest(in *codec.Reader, op *buckets.Op) (head RequestHead, spec []byt
 	}
 	if queues {
 		op.Fair = in.Uint()
-		in.Flags(&op.Joint, &op.Returning)
+		in.Flags(&op.Joint, &op.Returning, &op.Prepaid)
 		op.Yields, op.Booking.Within, op.Booking.After = uint8(in.Below(buckets.MaxYields+1)), readDuration(in), readDuration(in)
 	}
-	if op.Booking.Within != 0 && (op.Wait || reserves || op.Kind != buckets.Take && op.Kind != buckets.Claim) {
+	if op.Booking.Within != 0 && (op.Wait || reserves || op.Kind != buckets.Take && op.Kind != buckets.Claim) ||
+		op.Prepaid && (!op.Wait || !op.Joint) {
 		in.Fail()
 	}
 	if op.Kind == 0 || op.Wait && op.Kind != buckets.Claim || head.Call&EndsCall != 0 && op.Kind != buckets.Settle ||
@@ -132,15 +133,16 @@ type Outcome struct {
 	Tightness Tightness // of the key, if its limit has allowances
 }
 
-// withTurn marks the Status of an outcome that has the fields for a joint waiter.
+// withTurn marks the Status of an outcome that has the fields for a joint waiter or booking.
 const withTurn = 1 << 7
 
 // Append appends o's encoding.
 func (o *Outcome) Append(b []byte) []byte {
-	if o.Turn == 0 {
+	if o.Turn|o.Beat == 0 && !o.Cramped {
 		b = append(b, byte(o.Fault), byte(o.Status), byte(o.Reason), byte(o.Note))
 	} else {
-		b = append(codec.Flags(codec.Uint(append(b, byte(o.Fault), byte(o.Status|withTurn), byte(o.Reason)), uint64(o.Turn)), o.Blocked), byte(o.Note))
+		b = codec.Uint(codec.Uint(append(b, byte(o.Fault), byte(o.Status|withTurn), byte(o.Reason)), uint64(o.Turn)), uint64(o.Beat))
+		b = append(codec.Flags(b, o.Blocked, o.Cramped), byte(o.Note))
 	}
 	if o.Note == buckets.Repeated {
 		b = codec.Uint(codec.Fixed(b, o.Hold.Holder), o.Hold.Seq)
@@ -152,9 +154,9 @@ func (o *Outcome) Append(b []byte) []byte {
 // Read reverses Append. The caller checks in.Err.
 func (o *Outcome) Read(in *codec.Reader) {
 	o.Fault, o.Status, o.Reason = Fault(in.Byte()), buckets.Status(in.Byte()), bucket.Reason(in.Byte())
-	if o.Turn, o.Blocked = 0, false; o.Status&withTurn != 0 {
-		o.Status, o.Turn = o.Status&^withTurn, readDuration(in)
-		in.Flags(&o.Blocked)
+	if o.Turn, o.Beat, o.Blocked, o.Cramped = 0, 0, false, false; o.Status&withTurn != 0 {
+		o.Status, o.Turn, o.Beat = o.Status&^withTurn, readDuration(in), readDuration(in)
+		in.Flags(&o.Blocked, &o.Cramped)
 	}
 	if o.Note, o.Hold = buckets.Note(in.Below(int(buckets.Notes))), (buckets.HoldID{}); o.Note == buckets.Repeated {
 		o.Hold = buckets.HoldID{Holder: in.Fixed(), Seq: in.Uint()}

@@ -22,6 +22,7 @@ type task struct {
 	books    bool
 	patience time.Duration // after which it is cancelled; 0 for ever
 	work     time.Duration // for which it keeps its permits
+	reserves bool          // It has a request ID, and its cost is a reservation.
 
 	by         *process
 	start, end time.Duration // It may act at end, which is forever until that is known.
@@ -57,6 +58,9 @@ func (q *queues) begin(p *process, j *task, then func()) {
 	t := &forward.Transaction{Wait: !j.books, Requests: make([]forward.Request, len(j.keys))}
 	for i, k := range j.keys {
 		t.Requests[i].Op, t.Requests[i].Hash = buckets.Op{Kind: buckets.Take, Spec: k.spec, Key: k.name, Cost: 1, Priority: j.priority, Fair: j.fair}, k.hash
+		if op := &t.Requests[i].Op; j.reserves {
+			op.Reservation.For, op.RequestID = time.Minute, buckets.RequestID{Hash: w.rand.Uint64() | 1, Print: 1}
+		}
 	}
 	if j.books {
 		t.Book = time.Hour
@@ -135,11 +139,6 @@ func (q *queues) use(k *key, from, to time.Duration) float64 {
 		}
 	}
 	return float64(used) / float64(k.spec.Rule.Amount) / float64(to-from)
-}
-
-// ofGroups returns the jobs that are on several keys.
-func (q *queues) ofGroups() *queues {
-	return &queues{w: q.w, jobs: slices.DeleteFunc(slices.Clone(q.jobs), func(j *task) bool { return len(j.keys) == 1 })}
 }
 
 // checkUse fails if jobs have had less than a share of k since from.

@@ -9,10 +9,21 @@ import (
 	"github.com/rlnode/rlnode/bucket"
 )
 
-// queueRule returns a rule of any rate algorithm, at 20 to 40 a second.
+// queueRule returns a window or a bucket with a burst, at 20 to 40 a second.
 func (w *world) queueRule() bucket.Rule {
 	n := 20 + w.rand.Int64N(21)
 	return pick(w, []bucket.Rule{bucket.TokenBucket(n, sec, 5), bucket.TokenBucket(n, sec, n), bucket.FixedWindow(n/4, sec/4), bucket.SlidingWindow(n/4, sec/4)})
+}
+
+// leakyRule returns a rule with no burst, at 20 to 40 a second. Two of them are seldom in step.
+func (w *world) leakyRule() bucket.Rule { return bucket.LeakyBucket(20+w.rand.Int64N(21), sec, 0) }
+
+// anyRate returns a rule of any rate algorithm.
+func (w *world) anyRate() bucket.Rule {
+	if w.oneIn(3) {
+		return w.leakyRule()
+	}
+	return w.queueRule()
 }
 
 // overlap starts waiters on four limits: so many on each alone, to saturate it, and others on
@@ -180,16 +191,25 @@ func TestAGroupThatIsStuckLeavesItsOtherLimitToOthers(t *testing.T) {
 
 func TestBookingsBesideWaitersKeepTheRuleThroughFaults(t *testing.T) {
 	const span = 30 * sec
-	for _, groups := range []bool{false, true} {
+	sliding := func(w *world) bucket.Rule { return bucket.SlidingWindow(5+w.rand.Int64N(6), sec/4) }
+	for mix, c := range map[string]struct {
+		a, b   func(*world) bucket.Rule
+		groups bool
+	}{
+		"no groups":         {(*world).anyRate, (*world).anyRate, false},
+		"groups":            {(*world).queueRule, (*world).queueRule, true},
+		"leaky":             {(*world).leakyRule, (*world).leakyRule, true},
+		"leaky and sliding": {(*world).leakyRule, sliding, true},
+	} {
 		for name, fault := range map[string]func(w *world, owner *process){
 			"steady":             nil,
 			"the owner restarts": (*world).restart,
 			"the owner dies":     func(_ *world, owner *process) { owner.kill() },
 		} {
-			t.Run(fmt.Sprint(name, ", groups ", groups), func(t *testing.T) {
+			t.Run(name+", "+mix, func(t *testing.T) {
 				story(t, 4, queueSeeds(), func(w *world) {
 					q, clients := &queues{w: w}, []*process{w.dial(false), w.dial(false)}
-					keys := []*key{w.newKey("a", w.queueRule()), w.newKey("b", w.queueRule())}
+					keys := []*key{w.newKey("a", c.a(w)), w.newKey("b", c.b(w))}
 					for _, k := range keys {
 						for range 30 {
 							q.loop(pick(w, clients), task{keys: []*key{k}, books: true})
@@ -198,7 +218,7 @@ func TestBookingsBesideWaitersKeepTheRuleThroughFaults(t *testing.T) {
 							q.loop(pick(w, clients), task{keys: []*key{k}})
 						}
 						q.loop(pick(w, clients), task{keys: []*key{k}, books: true, patience: 300 * ms})
-						if groups {
+						if c.groups {
 							q.loop(pick(w, clients), task{keys: keys, books: true})
 							q.loop(pick(w, clients), task{keys: keys})
 						}
@@ -212,15 +232,8 @@ func TestBookingsBesideWaitersKeepTheRuleThroughFaults(t *testing.T) {
 					w.run(from + span - w.now)
 					q.checkServed(func(j *task) time.Duration { return time.Duration(len(j.keys)) * 5 * sec })
 					for _, k := range keys {
-						least := 0.97
-						if k.spec.Rule.Algorithm == bucket.Sliding {
-							// A job of a group runs when its other limit lets it, and slots do not move to make way.
-							// The unit that it takes may have been free for almost a period, which is too short
-							// for another job. So each can cost one unit more. The run with no groups is the control.
-							least -= q.ofGroups().use(k, from, w.now)
-						}
 						q.checkRule(k, 20*ms)
-						q.checkUse(k, from, least)
+						q.checkUse(k, from, 0.97)
 					}
 				})
 			})
@@ -258,34 +271,92 @@ func TestBookingsThatRaceForTwoLimitsAgree(t *testing.T) {
 	}
 }
 
-// A turn that is kept idles a permit, or a bucket with no burst, and that costs less the more permits there are.
+// A turn that is kept idles a permit, or a bucket with no burst, and nothing makes that up.
+// These limits keep their rate by letting others pass a group, for a bounded number of rounds.
 func TestOverlappingGroupsWithNothingToSpare(t *testing.T) {
+	const span = 30 * sec
+	only := func(rule bucket.Rule) func(*world) bucket.Rule { return func(*world) bucket.Rule { return rule } }
 	for name, c := range map[string]struct {
-		rule   bucket.Rule
-		groups bool
-		least  float64
+		rule  func(*world) bucket.Rule
+		alone int
+		fair  bool
 	}{
-		"ten permits": {bucket.Concurrency(10, 2*sec), true, 0.95},
-		"one permit":  {bucket.Concurrency(1, 2*sec), true, 0.7},
-		"no burst":    {bucket.LeakyBucket(30, sec, 0), true, 0.95},
-		// The control: a permit's round trips cost little, so what is lost above is lost to groups.
-		"one permit and no groups": {bucket.Concurrency(1, 2*sec), false, 0.99},
+		"ten permits":         {rule: only(bucket.Concurrency(10, 2*sec)), alone: 24},
+		"four permits":        {rule: only(bucket.Concurrency(4, 2*sec)), alone: 24},
+		"leaky, of one rate":  {rule: only(bucket.LeakyBucket(30, sec, 0)), alone: 24},
+		"leaky, of any rates": {rule: (*world).leakyRule, alone: 16},
+		"leaky, by fair keys": {rule: (*world).leakyRule, alone: 16, fair: true},
+		"any algorithms": {alone: 24, rule: func(w *world) bucket.Rule {
+			return pick(w, []bucket.Rule{w.queueRule(), w.leakyRule(), bucket.Concurrency(6, 2*sec)})
+		}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			story(t, 4, max(queueSeeds()/3, 1), func(w *world) {
-				q, keys := w.overlap(24, func() bucket.Rule { return c.rule }, func(j *task) {
-					if j.work = w.between(100*ms, 300*ms); !c.groups {
+		for state, fault := range map[string]func(*process){"steady": nil, "an owner leaves": (*process).stop, "an owner is killed": (*process).kill} {
+			t.Run(name+", "+state, func(t *testing.T) {
+				story(t, 4, max(queueSeeds()/3, 1), func(w *world) {
+					callers := uint64(0)
+					q, keys := w.overlap(c.alone, func() bucket.Rule { return c.rule(w) }, func(j *task) {
+						if j.work, callers = w.between(100*ms, 300*ms), callers+1; c.fair {
+							j.fair = callers % 4 // So each fair key has waiters that need one limit.
+						}
+					})
+					w.run(2 * sec)
+					from, blur := w.now, 10*ms
+					if w.run(span / 3); fault != nil {
+						holders, _ := w.chain(pick(w, keys))
+						fault(holders[0])
+						blur = 500 * ms
+					}
+					w.run(from + span - w.now)
+					q.checkServed(func(j *task) time.Duration {
+						if len(j.keys) == 1 {
+							return 3 * sec
+						}
+						return time.Duration(len(j.keys)) * 10 * sec
+					})
+					for _, k := range keys {
+						q.checkRule(k, blur)
+						q.checkUse(k, from, 0.97)
+					}
+				})
+			})
+		}
+	}
+}
+
+// Each group idles a single permit while it waits out a job on the next, so serving these groups in ten
+// seconds for each of their limits costs more than 3%. The bound on the wait comes first; see docs/queues.md.
+func TestOverlappingGroupsOnSinglePermits(t *testing.T) {
+	// The control has no groups: a permit's round trips cost little.
+	for groups, least := range map[bool]float64{true: 0.88, false: 0.99} {
+		t.Run(fmt.Sprint("groups ", groups), func(t *testing.T) {
+			story(t, 4, queueSeeds(), func(w *world) {
+				q, keys := w.overlap(24, func() bucket.Rule { return bucket.Concurrency(1, 2*sec) }, func(j *task) {
+					if j.work = w.between(100*ms, 300*ms); !groups {
 						j.keys = j.keys[:1]
 					}
 				})
 				w.run(2 * sec)
 				from := w.now
 				w.run(30 * sec)
-				// With one permit, a round of some thirty waiters takes six seconds.
+				// A round of some thirty waiters takes six seconds.
 				q.checkServed(func(j *task) time.Duration { return time.Duration(len(j.keys)) * 10 * sec })
 				for _, k := range keys {
 					q.checkRule(k, 10*ms)
-					q.checkUse(k, from, c.least)
+					q.checkUse(k, from, least)
+				}
+				// Whoever cannot foresee the end of a job idles one permit while it waits for the next, on average for
+				// half a job if they are all as long, and for a whole one if their ends are random. No more may be lost.
+				var idle, awaited time.Duration
+				for _, k := range keys {
+					idle += time.Duration((0.995 - q.use(k, from, w.now)) * float64(w.now-from)) // Round trips cost the rest.
+				}
+				for _, j := range q.jobs {
+					if j.verdict == admitted && j.end > from {
+						awaited += time.Duration(len(j.keys)-1) * 200 * ms
+					}
+				}
+				if groups && idle > awaited {
+					w.fail("permits stood idle for %v, where groups had to wait out jobs of %v", idle, awaited)
 				}
 			})
 		})

@@ -28,7 +28,11 @@ func (kq *keyQueue) estimateLast(p *buckets.Partition, op *buckets.Op, ahead flo
 func (kq *keyQueue) book(p *buckets.Partition, op *buckets.Op, now clock.Instant, res *buckets.Result) {
 	behind := *op
 	rule := &op.Spec.Rule
-	switch strict, fair := kq.ahead(kq.join(op, now), op.Priority, nil, kq.maxCost); {
+	strict, fair := kq.ahead(kq.join(op, now), op.Priority, nil, kq.maxCost)
+	if op.Returning { // It is a joint waiter that has been first here, so no backlog may hold it up for long.
+		strict, fair = min(strict+fair, maxPlayed*float64(kq.maxCost)), 0
+	}
+	switch {
 	case strict+fair == 0:
 	case (rule.Algorithm == bucket.Sliding || rule.Algorithm == bucket.Leaky) && strict+fair <= maxPlayed*float64(kq.maxCost):
 		behind.Booking.After = max(op.Booking.After, kq.slotBehind(p, op, int64(strict+fair), now))
@@ -48,7 +52,13 @@ func (kq *keyQueue) book(p *buckets.Partition, op *buckets.Op, now clock.Instant
 		}
 		behind.Booking.After = max(op.Booking.After, wait)
 	}
-	p.Apply(&behind, now, res)
+	switch p.Apply(&behind, now, res); {
+	case len(kq.waiters) == 0: // Nobody would use the time before a later slot.
+	case rule.Algorithm == bucket.Leaky:
+		res.Beat = min(atRate(rule, float64(kq.maxCost))+slotMargin(rule), maxTurn)
+	case rule.Algorithm == bucket.Sliding:
+		res.Beat = min(rule.Period+slotMargin(rule), maxTurn)
+	}
 	kq.lookAgain(now)
 }
 
@@ -56,9 +66,6 @@ func (kq *keyQueue) book(p *buckets.Partition, op *buckets.Op, now clock.Instant
 // There the part of a gap that is too short for a waiter is lost, so an estimate will not do.
 func (kq *keyQueue) slotBehind(p *buckets.Partition, op *buckets.Op, cost int64, now clock.Instant) time.Duration {
 	ahead := buckets.Waiters{Total: cost, Each: kq.maxCost, From: max(kq.fits, kq.opens), Late: slotMargin(&op.Spec.Rule)}
-	if now < kq.crampedUntil {
-		ahead.Spare = kq.cramped
-	}
 	return min(p.SlotBehind(op, ahead, now), farOff)
 }
 

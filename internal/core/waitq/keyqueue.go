@@ -44,6 +44,7 @@ type keyQueue struct {
 	fits clock.Instant
 
 	turns
+	idleness
 	shares
 	// shared is set exactly while the queue is listed in state.shared.
 	shared bool
@@ -63,7 +64,7 @@ func (kq *keyQueue) apply(p *buckets.Partition, op *buckets.Op, t Ticket, now cl
 	switch op.Kind {
 	case buckets.Take, buckets.Claim, buckets.Peek, buckets.Lease:
 		switch {
-		case repeated(p, op, now):
+		case repeated(p, op, kq.dated(now)):
 			kq.again(p, op, now, res)
 		case isWaiter(op):
 			kq.wait(p, op, t, now, res)
@@ -75,13 +76,10 @@ func (kq *keyQueue) apply(p *buckets.Partition, op *buckets.Op, t Ticket, now cl
 			kq.check(p, op, now, res)
 		}
 	case buckets.Renew:
-		kq.end(op.Hold) // Its waiter has been admitted, so the permit is no longer a turn.
+		kq.endTurn(op, now) // Its waiter has been admitted, so the permit is no longer a turn.
 		p.Apply(op, now, res)
 	case buckets.Settle:
-		if op.Cost == 0 {
-			kq.giveBack(op.Hold)
-		}
-		kq.end(op.Hold)
+		kq.endTurn(op, now)
 		kq.cancel(op.Hold, now)
 		// The partition's time never steps back, so settling now would undo the dating of the next grant.
 		p.Apply(op, kq.dated(now), res)
@@ -148,7 +146,8 @@ func (kq *keyQueue) check(p *buckets.Partition, op *buckets.Op, now clock.Instan
 
 // wait queues a waiter, or renews one that is queued, and serves it if it is first.
 func (kq *keyQueue) wait(p *buckets.Partition, op *buckets.Op, t Ticket, now clock.Instant, res *buckets.Result) {
-	if *res = peek(p, op, op.Cost, now); res.Status == buckets.Refused && !worthWaiting(res, op.MaxWait) {
+	at := kq.dated(now) // Asking as of now would undo the dating of the next grant.
+	if *res = peek(p, op, op.Cost, at); res.Status == buckets.Refused && !worthWaiting(res, op.MaxWait) {
 		kq.cancel(op.Hold, now)
 		return
 	}
@@ -169,13 +168,13 @@ func (kq *keyQueue) wait(p *buckets.Partition, op *buckets.Op, t Ticket, now clo
 		}
 	}
 	strict, fair := kq.ahead(w.class, w.op.Priority, w, kq.maxCost)
-	retry := max(res.Retry, kq.estimate(p, &w.op, strict+fair, now))
+	retry := max(res.Retry, kq.estimate(p, &w.op, strict+fair, at))
 	switch {
 	case !w.queued && len(kq.waiters) > cmp.Or(op.Spec.Rule.MaxQueue, bucket.DefaultMaxQueue):
 		res.Status, res.Reason = buckets.Refused, bucket.QueueFull
 		kq.cancel(op.Hold, now)
-	case w.hopeless(p, strict, now):
-		res.Status, res.Reason = buckets.Refused, cmp.Or(res.Reason, reasonBehind(p, op, strict, now))
+	case w.hopeless(p, strict, at):
+		res.Status, res.Reason = buckets.Refused, cmp.Or(res.Reason, reasonBehind(p, op, strict, at))
 		kq.cancel(op.Hold, now)
 	default:
 		res.Status, res.Reason, w.queued = buckets.Queued, 0, true
@@ -235,11 +234,7 @@ func (kq *keyQueue) try(p *buckets.Partition, w *waiter, at, now clock.Instant, 
 	case res.Status == buckets.Granted:
 		res.Valid = max(0, res.Valid-now.Sub(at))
 		kq.charge(w.class, &w.op)
-		if kq.moved(now); res.Turn > 0 {
-			kq.keep(&w.op, w.class, after(now, res.Valid))
-		} else if w.op.Turn > 0 {
-			kq.cramped, kq.crampedUntil = w.op.Cost, after(now, duration(crampedPeriods*float64(w.op.Spec.Rule.Period)))
-		}
+		kq.noteGrant(w, now, res)
 	case res.Status == buckets.Contended:
 		kq.wake = now.Add(contendedDelay)
 		if kq.key.algorithm != bucket.Leaky { // The refill may make room before any hold is settled.
@@ -252,20 +247,24 @@ func (kq *keyQueue) try(p *buckets.Partition, w *waiter, at, now clock.Instant, 
 		return false
 	}
 	kq.remove(w, res.Status == buckets.Granted)
-	kq.lookAgain(now)
+	if kq.lookAgain(now); w.op.Joint && w.op.Reservation.For > 0 && kq.key.algorithm == bucket.Leaky && res.Status == buckets.Granted {
+		// A reservation is charged at once, so a try before it is given back would end the dating of the next grant.
+		kq.wake = now.Add(lateness)
+	}
 	return true
 }
 
 func (kq *keyQueue) add(op *buckets.Op, now clock.Instant) *waiter {
 	if len(kq.waiters) == 0 {
 		kq.waiters, kq.maxCost, kq.opens, kq.movedAt = map[buckets.HoldID]*waiter{}, 0, now, now
+		kq.evenAt = now
 		if op.Resumed {
 			kq.opens = now.Add(resumeDelay)
 		}
 	}
 	kq.arrivals++
 	w := &waiter{op: *op, class: kq.join(op, now), arrived: now}
-	w.since, w.seq = now.Add(-min(max(op.Age, 0), farOff)), kq.arrivals
+	w.since, w.seq = now.Add(kq.handicap(op, now)-min(max(op.Age, 0), farOff)), kq.arrivals
 	if op.Returning {
 		// It has been first here before. Behind the others of its age it would give up its
 		// turn again, and waiters of one age would pass between two queues for ever.
@@ -273,7 +272,9 @@ func (kq *keyQueue) add(op *buckets.Op, now clock.Instant) *waiter {
 	}
 	w.op.Key, w.op.Class, w.op.Force = kq.key.key, strings.Clone(op.Class), false
 	w.op.Cost = max(op.Cost, 1)
-	w.class.queue.insert(w)
+	if w.class.queue.insert(w); !op.Joint {
+		kq.aloneCost += float64(w.op.Cost)
+	}
 	kq.waiters[op.Hold] = w
 	kq.maxCost = max(kq.maxCost, op.Cost)
 	return w
@@ -281,10 +282,12 @@ func (kq *keyQueue) add(op *buckets.Op, now clock.Instant) *waiter {
 
 func (kq *keyQueue) remove(w *waiter, served bool) {
 	kq.setDeadline(w, 0, 0)
-	w.class.queue.remove(w, served)
+	if w.class.queue.remove(w, served); !w.op.Joint {
+		kq.aloneCost -= float64(w.op.Cost)
+	}
 	delete(kq.waiters, w.op.Hold)
 	if len(kq.waiters) == 0 {
-		kq.waiters, kq.deadlines, kq.opens = nil, nil, 0
+		kq.waiters, kq.deadlines, kq.opens, kq.aloneCost = nil, nil, 0, 0
 	}
 }
 

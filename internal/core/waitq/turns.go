@@ -14,11 +14,11 @@ import (
 const (
 	// maxDoublings bounds how far a turn grows for a waiter that keeps giving it up.
 	maxDoublings = 3
-	// briefTurns is how many turns at a permit, or at a bucket with no burst, are cut short; see turn.
+	// briefTurns is how many turns at a bucket with no burst are cut short; see turn.
 	// Its waiter must have waited for briefAfter whole ones.
 	briefTurns, briefAfter = 3, 6
-	// crampedPeriods is how long bookings leave room after a waiter has lacked it.
-	crampedPeriods = 4
+	// paceMemory is about how many grants a queue's pace is the mean of.
+	paceMemory = 16
 	// freeTurn is how long tokens may be kept while the burst has room to go on refilling, so that no rate is lost.
 	freeTurn = time.Second
 	// maxTurn keeps a turn well within what the wire and the arithmetic can carry.
@@ -34,41 +34,41 @@ type turns struct {
 	keptCost float64
 	sweepAt  clock.Instant // when to look for expired turns, if there are any
 
-	// A joint waiter has had no turn, because its grant only just fitted between slots. Until
-	// crampedUntil, bookings leave its cost of a sliding window unbooked, or it might never find a wider gap.
-	cramped      int64
-	crampedUntil clock.Instant
+	// mayBook is when a waiter is next told that its turn is cramped; see noteGrant.
+	mayBook clock.Instant
 
-	movedAt  clock.Instant // when a waiter was last served, or the first one came
-	lastMove time.Duration // how long the queue stood still before that
+	movedAt clock.Instant // when a grant was last put to use, or the first waiter came
+	pace    time.Duration // the recent mean of the time between two such grants
+	moves   int64         // that it is the mean of
 }
 
 type keptTurn struct {
-	cost   int64
-	expiry clock.Instant
-	class  *class // with lane, who paid for it
-	lane   laneKey
+	cost            int64
+	granted, expiry clock.Instant
+	idlePart        float64
+	class           *class // with lane, who paid for it
+	lane            laneKey
 }
 
 // turn returns how long w may keep a grant that it gets now. A whole turn is as long as
 // the first in this queue may have to wait, so the slowest limit of a group can
 // always be kept until the others have come round.
 //
-// Where a kept grant is capacity lost, the first few turns are brief: the waiter passes
+// Where a kept grant is rate lost, the first few turns are brief: the waiter passes
 // between its queues, and looks for a moment at which they are nearly in step. That takes
 // some turns, so it is asked only of one that has already waited for longer than that.
+// It is no use at a permit: nobody knows when that comes free, so each try costs as much as it gains.
 func (kq *keyQueue) turn(w *waiter, now clock.Instant) time.Duration {
-	rule, stood, cost := &w.op.Spec.Rule, now.Sub(kq.movedAt), float64(w.op.Cost)
-	share, yields := atRate(rule, cost), w.op.Yields
-	turn, loses := share, true
+	rule, stood, yields := &w.op.Spec.Rule, now.Sub(kq.movedAt), w.op.Yields
+	share, loses := atRate(rule, float64(w.op.Cost)), kq.idlePart(&w.op) > 0
+	turn := share
 	switch {
 	case rule.Algorithm == bucket.Permits:
-		share = max(stood, kq.lastMove)
-		turn = share
+		turn, loses = max(kq.pace+kq.pace/4, stood), false
 	case isWindow(rule):
-		turn, loses = rule.Period, rule.Algorithm == bucket.Sliding
-	case rule.Algorithm == bucket.Tokens && kq.keptCost+cost+float64(kq.maxCost) < float64(rule.Capacity()):
-		turn, loses = max(turn, freeTurn), false
+		turn = rule.Period
+	case !loses:
+		turn = max(turn, freeTurn)
 	}
 	switch sliding, age := rule.Algorithm == bucket.Sliding, now.Sub(w.since); {
 	case sliding && yields == 0: // Its whole turn is a period, so the others' are always tried first.
@@ -80,7 +80,7 @@ func (kq *keyQueue) turn(w *waiter, now clock.Instant) time.Duration {
 	case sliding:
 		turn = grown(turn, stood, yields-1)
 	case yields < briefTurns:
-		turn = share / 4
+		turn = share / 3
 	default:
 		turn = grown(turn, stood, yields-briefTurns)
 	}
@@ -101,21 +101,54 @@ func grown(turn, stood time.Duration, yields uint8) time.Duration {
 func (t *turns) permitEstimate(w *waiter, ahead float64, now clock.Instant) time.Duration {
 	stood := now.Sub(t.movedAt)
 	next := stood // A queue that is overdue is taken to be half way.
-	if stood < t.lastMove {
-		next = t.lastMove - stood
+	if stood < t.pace {
+		next = max(t.pace-stood, t.pace/4)
 	}
-	return max(next+duration(ahead/float64(w.op.Cost)*float64(max(stood, t.lastMove))), minRetry)
+	return max(next+duration(ahead/float64(w.op.Cost)*float64(max(stood, t.pace))), minRetry)
 }
 
-func (t *turns) moved(now clock.Instant) { t.lastMove, t.movedAt = now.Sub(t.movedAt), now }
+func (t *turns) moved(now clock.Instant) {
+	t.moves = min(t.moves+1, paceMemory)
+	t.pace, t.movedAt = t.pace+(now.Sub(t.movedAt)-t.pace)/time.Duration(t.moves), now
+}
 
-// keep notes that op's grant may be kept until expiry.
-func (t *turns) keep(op *buckets.Op, c *class, expiry clock.Instant) {
-	if t.end(op.Hold); len(t.kept) == 0 {
-		t.kept, t.sweepAt = map[buckets.HoldID]keptTurn{}, expiry
+// noteGrant takes in that w has been granted res.
+func (kq *keyQueue) noteGrant(w *waiter, now clock.Instant, res *buckets.Result) {
+	// A cramped turn that is given up passes to the next waiter. If they all booked at once, later
+	// waiters of a higher priority or another fair key would be behind them, and cramped by them for ever.
+	if res.Cramped = res.Cramped && now >= kq.mayBook; res.Cramped {
+		kq.mayBook = after(now, atRate(&w.op.Spec.Rule, 2*float64(w.op.Cost)))
 	}
-	t.kept[op.Hold] = keptTurn{op.Cost, expiry, c, laneKey{op.Priority, op.Fair}}
-	t.keptCost += float64(op.Cost)
+	if res.Turn == 0 {
+		kq.moved(now)
+		return
+	}
+	k := keptTurn{w.op.Cost, now, after(now, res.Valid), kq.idlePart(&w.op), w.class, laneKey{w.op.Priority, w.op.Fair}}
+	if kq.end(w.op.Hold); len(kq.kept) == 0 {
+		kq.kept, kq.sweepAt = map[buckets.HoldID]keptTurn{}, k.expiry
+	}
+	kq.kept[w.op.Hold] = k
+	kq.keptCost += float64(k.cost)
+}
+
+// endTurn takes in the Settle or Renew by which a turn is used or given up, if op is one.
+func (kq *keyQueue) endTurn(op *buckets.Op, now clock.Instant) {
+	k, ok := kq.kept[op.Hold]
+	if !ok {
+		return
+	}
+	kq.end(op.Hold)
+	idle := now.Sub(k.granted)
+	if op.Cost == 0 {
+		// Otherwise the others of its fair key would wait a round for each turn that is given up.
+		k.class.queue.refund(k.lane, k.cost)
+		if kq.key.algorithm == bucket.Leaky { // The next grant is dated back.
+			idle = max(idle-lateness, 0)
+		}
+	} else if kq.moved(now); op.Kind == buckets.Settle { // The charge is dated back.
+		idle = op.For
+	}
+	kq.noteIdle(op, k.idlePart, idle, now)
 }
 
 // end notes that a hold has been used or given up.
@@ -125,14 +158,6 @@ func (t *turns) end(hold buckets.HoldID) {
 		if t.keptCost -= float64(k.cost); len(t.kept) == 0 {
 			t.kept, t.keptCost = nil, 0
 		}
-	}
-}
-
-// giveBack has a turn that was not used cost its fair key nothing. Otherwise the
-// others of that key would wait a round for each turn that a joint waiter gives up.
-func (t *turns) giveBack(hold buckets.HoldID) {
-	if k, ok := t.kept[hold]; ok {
-		k.class.queue.refund(k.lane, k.cost)
 	}
 }
 
@@ -158,7 +183,13 @@ func (kq *keyQueue) describeTurn(w *waiter, ahead float64, now clock.Instant, re
 	res.Turn = kq.turn(w, now)
 	res.Blocked = len(kq.kept) > 0 && kq.keptCost+float64(kq.maxCost) > float64(rule.Capacity())
 	if rule.Algorithm == bucket.Permits {
+		if res.Blocked { // Those jobs have yet to start.
+			ahead += kq.keptCost
+		}
 		res.Retry = kq.permitEstimate(w, ahead, now)
+	}
+	if kq.head() != w { // Those who come before its handicap ends go first too.
+		res.Retry = min(res.Retry+max(w.since.Sub(now), 0), farOff)
 	}
 }
 
@@ -168,7 +199,8 @@ func (kq *keyQueue) again(p *buckets.Partition, op *buckets.Op, now clock.Instan
 	if k, kept := kq.kept[op.Hold]; op.Joint && op.RequestID.Hash == 0 && op.Spec.Rule.Algorithm == bucket.Permits {
 		p.Apply(&buckets.Op{Kind: buckets.Renew, Spec: op.Spec, Key: op.Key, Cost: 1, Hold: op.Hold}, now, res)
 		if kept {
-			kq.keep(op, k.class, after(now, res.Valid))
+			k.expiry = after(now, res.Valid)
+			kq.kept[op.Hold] = k
 		}
 	} else {
 		p.Apply(op, now, res)

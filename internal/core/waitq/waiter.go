@@ -30,7 +30,7 @@ type waiter struct {
 
 // seniority is a waiter's place by age.
 type seniority struct {
-	since clock.Instant // when it began to wait, at any owner and on any limit
+	since clock.Instant // when it began to wait, at any owner and on any limit, plus its handicap
 	seq   uint64        // breaks ties
 }
 

@@ -38,6 +38,9 @@ const (
 	// trip to the owner, so there are many more of them than cores.
 	streamWorkersPerCore = 64
 
+	// A whole message must be able to arrive before its handler reads. The account bounds them.
+	streamWindow = maxMessageBytes + stream.Overhead
+
 	healthInterval = 250 * time.Millisecond
 )
 
@@ -48,8 +51,7 @@ func (s *Server) startGRPC() {
 		grpc.NumStreamWorkers(uint32(streamWorkersPerCore * runtime.GOMAXPROCS(0))),
 		grpc.ForceServerCodecV2(rawCodec{}),
 		grpc.ReadBufferSize(0), // h2meter does the buffering.
-		// A whole message must be able to arrive before its handler reads. The account bounds them.
-		grpc.StaticStreamWindowSize(maxMessageBytes + stream.Overhead),
+		grpc.StaticStreamWindowSize(streamWindow),
 		grpc.StaticConnWindowSize(4 << 20),
 		grpc.MaxRecvMsgSize(maxMessageBytes),
 		grpc.MaxHeaderListSize(maxHeaderBytes),

@@ -52,7 +52,7 @@ func (c sortingCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials
 		return nil, nil, err
 	}
 	if !alone {
-		return h2meter.New(conn, io.MultiReader(bytes.NewReader(start), conn), charged, writeTimeout), info, nil
+		return h2meter.New(conn, io.MultiReader(bytes.NewReader(start), conn), charged, streamWindow, writeTimeout), info, nil
 	}
 	// All here, because gRPC clears the deadlines once this returns.
 	defer raw.Close()

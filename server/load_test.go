@@ -175,6 +175,43 @@ func TestMemoryBound(t *testing.T) {
 	s.awaitMetric(`rlnode_server_in_use{bound="body_memory"} 0`)
 }
 
+// countedConn counts the bytes that are written to it.
+type countedConn struct {
+	net.Conn
+	written *atomic.Int64
+}
+
+func (c countedConn) Write(b []byte) (int, error) {
+	c.written.Add(int64(len(b)))
+	return c.Conn.Write(b)
+}
+
+func TestAfterARefusalOnlyRequestsThatFitAreSent(t *testing.T) {
+	t.Parallel()
+	s := start(t, server.Config{Bounds: server.Bounds{BodyMemory: 64 << 10}})
+	var written atomic.Int64
+	conn := s.dial(grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+		c, err := new(net.Dialer).DialContext(ctx, "tcp", s.GRPCAddr())
+		return countedConn{c, &written}, err
+	}))
+	batch := func(size int) error {
+		checks := slices.Repeat([]*pb.Request{{Limit: "plenty", Key: strings.Repeat("k", 100)}}, size)
+		return errOf(pb.NewLimiterClient(conn).Batch(t.Context(), &pb.BatchRequest{Checks: checks}))
+	}
+	older, err := reflectionpb.NewServerReflectionClient(conn).ServerReflectionInfo(t.Context())
+	wantCode(t, err, codes.OK, "")
+	wantCode(t, ping(older), codes.OK, "")
+	eventually(t, "a refusal of a batch that was not sent", func() bool {
+		before := written.Load()
+		wantCode(t, batch(1000), codes.Unavailable, "overloaded")
+		return written.Load()-before < 2<<10
+	})
+	wantCode(t, batch(100), codes.OK, "")
+	for range 300 { // These are more than a narrow window.
+		wantCode(t, ping(older), codes.OK, "")
+	}
+}
+
 // Not parallel, because it weighs the whole process.
 func TestTenTimesTheLoadStaysBoundedAndRecovers(t *testing.T) {
 	const bound = 200

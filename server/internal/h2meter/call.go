@@ -54,6 +54,7 @@ type Call struct {
 	padding  int // the part of those that no message accounts for
 	paid     int // bytes of data that Body covers
 	started  bool
+	widened  bool // It has been given a wide window of its own.
 
 	arrived bool // The request is whole, or has been refused.
 	refusal error
@@ -96,7 +97,7 @@ func (call *Call) admit(f frame, start []byte) bool {
 		}
 		if call.Screen != nil {
 			if err := call.Screen.Screen(call.conn.Charged, int(size)); err != nil {
-				call.arrive(err)
+				call.refuse(err)
 				return false
 			}
 		}
@@ -106,14 +107,20 @@ func (call *Call) admit(f frame, start []byte) bool {
 	if needed <= call.paid {
 		return true
 	}
-	var err error
 	if call.buffered > 2*call.largest { // Flow control stops an honest client before this.
-		err = status.Errorf(codes.ResourceExhausted, "the request is over the limit of %d bytes", call.largest)
-	} else if err = call.pay(needed); err == nil {
-		return true
+		call.arrive(status.Errorf(codes.ResourceExhausted, "the request is over the limit of %d bytes", call.largest))
+		return false
 	}
-	call.arrive(err)
-	return false
+	err := call.pay(needed)
+	if err != nil {
+		call.refuse(err)
+	}
+	return err == nil
+}
+
+func (call *Call) refuse(overload error) {
+	call.arrive(overload)
+	call.conn.narrow()
 }
 
 func (call *Call) pay(bytes int) error {

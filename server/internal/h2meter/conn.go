@@ -63,9 +63,11 @@ type Conn struct {
 	block   account.Hold
 	begun   int // calls
 
-	// These belong to the goroutine that writes.
+	// wire is held to write, and is taken before mu.
+	wire      sync.Mutex
 	head      []byte // of the next frame, as far as it has been written
 	unwritten int    // of the frame before
+	inBlock   bool   // of headers
 
 	mu      sync.Mutex
 	calls   map[uint32]*Call
@@ -73,12 +75,13 @@ type Conn struct {
 	reset   []*Call // by the client while writing, so grpc-go still has their answers
 	sweep   *time.Timer
 	closed  bool
+	windows windows
 }
 
 // New returns conn metered, given a reader of all its bytes from the preface on.
-// The connection is closed if an answer stays unread for writeTimeout or so.
-func New(conn net.Conn, from io.Reader, charged *account.Conn, writeTimeout time.Duration) *Conn {
-	c := &Conn{Conn: conn, Charged: charged, writeTimeout: writeTimeout, calls: map[uint32]*Call{}}
+// window is the server's static one for streams. The connection is closed if an answer stays unread for writeTimeout or so.
+func New(conn net.Conn, from io.Reader, charged *account.Conn, window uint32, writeTimeout time.Duration) *Conn {
+	c := &Conn{Conn: conn, Charged: charged, writeTimeout: writeTimeout, calls: map[uint32]*Call{}, windows: windows{wide: window}}
 	c.in, c.unread, c.block.Conn = bufio.NewReaderSize(from, readBytes), len(http2.ClientPreface), charged
 	return c
 }
@@ -178,6 +181,8 @@ func (c *Conn) admitData(f frame, start []byte) bool {
 	admitted := call.admit(f, start)
 	if admitted && f.flags.Has(http2.FlagDataEndStream) {
 		c.ending = call
+	} else if admitted {
+		c.expectMore(call)
 	}
 	return admitted
 }
@@ -197,15 +202,24 @@ func (c *Conn) Write(b []byte) (int, error) {
 	c.mu.Lock()
 	c.writing = true
 	c.mu.Unlock()
+	c.wire.Lock()
+	defer c.wire.Unlock()
 	n, err := c.Conn.Write(b)
+	if c.noteWritten(b[:n]) {
+		c.sendWindows()
+	}
+	return n, err
+}
 
+// noteWritten follows grpc-go's frames, and reports whether any of c's own are unsent.
+func (c *Conn) noteWritten(b []byte) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, call := range c.reset {
 		call.leaveWire()
 	}
 	c.writing, c.reset = false, nil
-	for b = b[:n]; len(b) > 0; {
+	for len(b) > 0 {
 		skipped := min(c.unwritten, len(b))
 		taken := min(headBytes-len(c.head), len(b)-skipped)
 		c.head, c.unwritten, b = append(c.head, b[skipped:skipped+taken]...), c.unwritten-skipped, b[skipped+taken:]
@@ -213,11 +227,12 @@ func (c *Conn) Write(b []byte) (int, error) {
 			c.wrote(parseFrame(c.head))
 		}
 	}
-	return n, err
+	return c.windows.unsent.Len() > 0
 }
 
 func (c *Conn) wrote(f frame) {
 	c.head, c.unwritten = c.head[:0], f.length
+	c.inBlock = (f.kind == http2.FrameHeaders || f.kind == http2.FrameContinuation) && !f.flags.Has(http2.FlagHeadersEndHeaders)
 	if f.kind == http2.FrameRSTStream || f.kind == http2.FrameHeaders && f.flags.Has(http2.FlagHeadersEndStream) {
 		if call := c.calls[f.stream]; call != nil {
 			call.leaveWire()

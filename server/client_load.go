@@ -43,6 +43,7 @@ type chargedStream struct {
 	reading bool // received is not empty
 	calm    int  // the small frames that are left until kept is released
 	turn    int
+	refused time.Time // when a frame last waited for its turn in vain
 	offered int
 }
 
@@ -125,8 +126,15 @@ func (s *chargedStream) BeginFrame(bytes int) bool {
 	if s.fitBuffers(bytes); bytes < heavyFrame {
 		return true
 	}
-	if s.load.frames.Run(context.Background(), bytes, frameWait) {
+	// The frames behind one that waited in vain have waited too, unread.
+	wait := frameWait
+	if time.Since(s.refused) < frameWait {
+		wait = 0
+	}
+	if s.load.frames.Run(context.Background(), bytes, wait) {
 		s.turn = bytes
+	} else if wait != 0 {
+		s.refused = time.Now()
 	}
 	return s.turn != 0
 }

@@ -57,7 +57,7 @@ func (c *Caller) Batch(ctx context.Context, reqs []bucket.Request) ([]bucket.Res
 	admitted := c.window.enter(ctx, c, weight)
 	switch {
 	case admitted:
-		defer c.window.leave(c, weight, c.Clock.Now())
+		defer c.window.leave(ctx, c, weight, c.Clock.Now())
 	case ctx.Err() != nil:
 		return nil, unanswered(ctx)
 	case !c.anyFallback(reqs):

@@ -6,7 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/rlnode/rlnode/bucket"
@@ -41,8 +40,55 @@ func (r *rig) flood() (all []pending, sent int) {
 	return all, int(r.Forwarder.Calls()-before) / 1000
 }
 
+// answerAll ends every call under way, and those that wait for room behind them.
+func (r *rig) answerAll() {
+	r.Forwarder.SetDown(true, r.Clock.Now())
+	time.Sleep(10 * time.Millisecond) // for the batcher
+	r.Forwarder.SetDown(false, r.Clock.Now())
+}
+
+// widen has a flood answered in time, which opens the window all the way.
+func (r *rig) widen() {
+	r.flood()
+	r.answerAll()
+}
+
 func TestOverload(t *testing.T) {
+	withRig(t, "a window that is little used stays small", func(r *rig) {
+		for range 200 {
+			r.batch(100)
+			r.answerAll()
+		}
+		if _, sent := r.flood(); sent != 1 {
+			r.t.Errorf("%d batches of a spike were sent, want 1", sent)
+		}
+	})
+
+	for name, ends := range map[string]bool{"until earlier work has ended": true, "for two seconds at most": false} {
+		withRig(t, "an abandoned batch keeps its place "+name, func(r *rig) {
+			earlier := r.one()
+			r.begin(func(ctx context.Context) error {
+				_, err := r.Batch(ctx, distinct(1000))
+				return err
+			}).cancel()
+			time.Sleep(time.Second)
+			asked := r.Forwarder.Calls()
+			if ends {
+				r.flood()
+				r.wantAsked(asked)
+				earlier.cancel()
+				time.Sleep(100 * time.Millisecond)
+			} else {
+				time.Sleep(1100 * time.Millisecond)
+				r.flood()
+			}
+			r.wantAsked(asked + 1000)
+		})
+	}
+
 	withRig(t, "batches past the window are refused before they are sent", func(r *rig) {
+		r.widen()
+		before := r.Forwarder.Calls()
 		all, sent := r.flood()
 		if sent != 15 {
 			r.t.Fatalf("%d batches were sent, want the 15 that fit", sent)
@@ -51,7 +97,7 @@ func TestOverload(t *testing.T) {
 		for _, p := range all[sent:] {
 			r.wantOverloaded(<-p.result)
 		}
-		if calls := r.Forwarder.Calls(); calls != 15_000 {
+		if calls := r.Forwarder.Calls() - before; calls != 15_000 {
 			r.t.Errorf("%d checks were sent in all, want none of those refused", calls)
 		}
 
@@ -65,14 +111,12 @@ func TestOverload(t *testing.T) {
 	})
 
 	withRig(t, "late answers halve the window once", func(r *rig) {
+		r.widen()
 		r.advance(time.Millisecond)
-		all, _ := r.flood()
+		r.flood()
 		time.Sleep(time.Second)
 		r.advance(300 * time.Millisecond)
-		for _, p := range all {
-			p.cancel()
-		}
-		synctest.Wait()
+		r.answerAll()
 		if _, sent := r.flood(); sent != 7 {
 			r.t.Errorf("%d batches were sent, want 7", sent)
 		}

@@ -78,9 +78,8 @@ func (f *httpFace) serveCharged(w http.ResponseWriter, r *http.Request, rt *rout
 		}
 	}
 	if errors.Is(err, bucket.ErrUnavailable) && r.Header.Get("Expect") == "" {
-		// Skipping the body costs less than a new connection, and a reset might lose the reason.
 		c.body.Release()
-		_, _ = io.CopyN(io.Discard, r.Body, maxBodyBytes)
+		f.load.skipBody(r)
 		f.pace(r.Context(), &c.footprint)
 		return err
 	} else if err != nil {
@@ -113,6 +112,15 @@ func (f *httpFace) serveCharged(w http.ResponseWriter, r *http.Request, rt *rout
 	w.WriteHeader(answer.status)
 	_, _ = w.Write(answer.body) // fails only if the client has gone
 	return nil
+}
+
+// skipBody reads a refused request, which costs less than a new connection, whose reset might
+// also lose the reason. Large ones take turns, or a probe would wait for a round of thousands.
+func (t *turns) skipBody(r *http.Request) {
+	if (r.ContentLength < 0 || r.ContentLength >= heavySkip) && t.skips.Run(r.Context(), 1, skipWait) {
+		defer t.skips.Leave(1)
+	}
+	_, _ = io.CopyN(io.Discard, r.Body, maxBodyBytes)
 }
 
 func (f *httpFace) handle(w http.ResponseWriter, r *http.Request, rt *route, body []byte, who *ops.Caller) error {

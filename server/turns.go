@@ -30,6 +30,9 @@ const (
 	maxReports, reportBytes = 8, 2 << 20
 	reportWait              = 2 * time.Second
 
+	// A refused body of heavySkip bytes waits this long for a turn, and is then read without one.
+	heavySkip, skipsPerCore, skipWait = 128 << 10, 4, 4 * time.Second
+
 	// Callers that come straight back from a refusal get one answer in each refusalGap, between them all.
 	refusalGap, longestRefusal = 2 * time.Millisecond, 4 * time.Second
 )
@@ -40,6 +43,7 @@ var errNoTurn = account.Overloaded("more large calls arrive than this node can a
 type turns struct {
 	batches  gate.Gate // It also bounds the memory of their items.
 	frames   gate.Gate // of Go clients
+	skips    gate.Gate // of refused HTTP bodies
 	reports  gate.Gate
 	listings gate.Gate // of all limits, which grows with the overrides, so one is built at a time
 
@@ -50,6 +54,7 @@ type turns struct {
 
 func (t *turns) setLimits() {
 	t.frames.SetLimit(runtime.GOMAXPROCS(0) * frameBytesPerCore)
+	t.skips.SetLimit(runtime.GOMAXPROCS(0) * skipsPerCore)
 	t.reports.SetLimit(maxReports)
 }
 

@@ -246,6 +246,7 @@ func TestOverloadedSurvivorsOfFullNodesStayCheap(t *testing.T) {
 		}
 	}
 	wantLittleDearer(t, nodes[0], before, costOfChecks(t, nodes[:2]...))
+	roster := nodes[0].stats(t).Node.Roster
 	for _, l := range heavyLoads() {
 		if l.name == "LongKeysOverHTTP" || l.name == "Waiters" {
 			startFlood(t, nodes[0], l.callers, l.flooder)
@@ -254,19 +255,23 @@ func TestOverloadedSurvivorsOfFullNodesStayCheap(t *testing.T) {
 	health := nodes[0].watchHealth(t)
 	time.Sleep(4 * time.Second)
 	t.Logf("with long keys and waiters too, the slowest /healthz took %v; at most %d MiB", health(), nodes[0].peakMiB(t))
+	wantRoster(t, roster, nodes[:2]...)
 }
 
 func TestOverloadByIdleConnectionsStaysCheap(t *testing.T) {
 	n := startCapped(t, containers{size: 1, capMiB: 1024})[0]
-	connections := min(16_000, n.procNumber(t, "limits", "Max open files")/8*5-100)
+	const step = 500 // If all came at once, some would be dropped before this process sent their credential.
+	connections := min(16_000, n.procNumber(t, "limits", "Max open files")/8*5-100) / step * step
 	before := costOfChecks(t, n)
-	startFlood(t, n, connections, holding(true, grpcCalls(1, pb.Limiter_Check_FullMethodName, floodToken, encoded(&pb.CheckRequest{Limit: "plenty"}))))
-	eventually(t, "the connections", func() error {
-		if !strings.Contains(n.scrape(t), fmt.Sprintln(`rlnode_server_in_use{bound="grpc_connections"}`, connections)) {
-			return fmt.Errorf("there are not %d", connections)
-		}
-		return nil
-	})
+	for open := step; open <= connections; open += step {
+		startFlood(t, n, step, holding(true, grpcCalls(1, pb.Limiter_Check_FullMethodName, floodToken, encoded(&pb.CheckRequest{Limit: "plenty", Key: "k"}))))
+		eventually(t, "the connections", func() error {
+			if !strings.Contains(n.scrape(t), fmt.Sprintln(`rlnode_server_in_use{bound="grpc_connections"}`, open)) {
+				return fmt.Errorf("there are not %d", open)
+			}
+			return nil
+		})
+	}
 	time.Sleep(time.Second)
 	idle := new(flood).measure(t, n, 3*time.Second).cores
 	if t.Logf("with %d connections and no traffic the node uses %.2f cores", connections, idle); idle > 0.1 {

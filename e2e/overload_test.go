@@ -115,6 +115,10 @@ func testOverload(t *testing.T, nodes []*capped, face loadedFace) {
 	if t.Logf("%.0f%% of the peak; the slowest /healthz took %v; at most %d MiB", 100*share, health(), n.peakMiB(t)); share < 0.7 {
 		t.Error("want 70% or more")
 	}
+	wantRoster(t, roster, nodes...)
+}
+
+func wantRoster(t *testing.T, roster uint64, nodes ...*capped) {
 	for i, n := range nodes {
 		if now := n.stats(t).Node.Roster; now != roster {
 			t.Errorf("node %d went from roster %d to %d, so somebody was evicted", i, roster, now)

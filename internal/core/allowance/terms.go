@@ -131,6 +131,14 @@ func (t *Terms) Limit(spec *buckets.Spec) *Limit {
 	return t.byID[LimitID(spec)]
 }
 
+// Lost returns the lost allowances of the limit whose buckets spec uses.
+func (t *Terms) Lost(spec *buckets.Spec) []buckets.LostAllowance {
+	if l := t.Limit(spec); l != nil {
+		return l.Lost
+	}
+	return nil
+}
+
 // Named yields the limits with grants that have spec's name, under any algorithm. t may be nil.
 func (t *Terms) Named(spec *buckets.Spec) iter.Seq[*Limit] {
 	return func(yield func(*Limit) bool) {

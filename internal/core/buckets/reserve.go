@@ -33,7 +33,7 @@ func (p *Partition) SetReserver(r Reserver) { p.reserver = r }
 //
 // A window leaves room for it until it has rolled over. A token bucket leaves room
 // until it would have refilled from empty. One that has not been full by then
-// has never had the chance to make up for it, so it is charged for real.
+// has never had the chance to make up for it, so it is charged for real. So is a window in debt.
 type LostAllowance struct {
 	Number uint64 // rises with Since
 	Index  int    // tells those of one Number apart
@@ -59,26 +59,55 @@ func (c *call) lost() (units int64, left time.Duration) {
 	return min(units, c.op.Spec.capacity), left
 }
 
-// absorbLost charges a token bucket for each lost allowance that it is no longer
-// sure to refill in time, and notes that in the bucket so that it happens once.
-func (c *call) absorbLost() {
-	if len(c.reserve.Lost) == 0 || !c.spec.refills() || !c.spec.equal(c.op.Spec) {
-		return
+// absorbLost charges the bucket for each lost allowance that it is no longer sure to make
+// up for in time, and notes that in the bucket so that it happens once. It reports whether it did.
+func (c *call) absorbLost() (charged bool) {
+	if len(c.reserve.Lost) == 0 || !c.spec.equal(c.op.Spec) {
+		return false
 	}
 	for i := 0; i < len(c.reserve.Lost); i++ {
 		l := &c.reserve.Lost[i]
 		until := c.refilledAt(c.spec, l.Since)
 		before, _ := c.lost()
-		if before == 0 || c.spec.refillTime(c.owed().plus(c.spec.ticks(c.held()+before))) <= until.Sub(c.now) {
-			return
+		if before == 0 || c.makesUp(before, until) {
+			break
 		}
 		if until > c.now && (c.extra == nil || c.extra.absorbed < l.Number) {
 			c.p.store.needExtra(&c.state)
 			c.extra.absorbed, c.extra.absorbedUntil = l.Number, max(c.extra.absorbedUntil, after(until, absorbedSlack))
 			rest, _ := c.lost()
 			c.spend(before - rest)
+			charged = true
 		}
 	}
+	return charged
+}
+
+// makesUp reports whether so many more units would be gone from the bucket by the given instant.
+func (c *call) makesUp(units int64, by clock.Instant) bool {
+	if !c.spec.refills() {
+		return c.spent() <= c.spec.capacity || c.spec.Rule.Algorithm == bucket.Fixed && c.debt == 0
+	}
+	return c.spec.refillTime(c.owed().plus(c.spec.ticks(c.held()+units))) <= by.Sub(c.now)
+}
+
+// AbsorbLost charges every bucket for its limit's lost allowances as its next change would,
+// since none may come before they are forgotten. It reports whether it changed any.
+func (p *Partition) AbsorbLost(lostOf func(*Spec) []LostAllowance, now clock.Instant) (changed bool) {
+	p.tick(now)
+	for _, ref := range p.refs() {
+		at := p.store.place(ref, p.store.table.At(ref))
+		lost := lostOf(at.rule.spec)
+		if len(lost) == 0 {
+			continue
+		}
+		c := call{p: p, op: Op{Spec: at.rule.spec}, at: at, reserve: Reserve{Lost: lost}}
+		if p.load(&c.at, nil, &c.state); !c.superseded && c.absorbLost() {
+			c.commit()
+			changed = true
+		}
+	}
+	return changed
 }
 
 // absorbedSlack outlasts the difference between two holders' dates for one loss.

@@ -184,7 +184,9 @@ func (r *Replica) Install(to Placement, now clock.Instant) {
 	if to.Terms == nil || r.terms == nil || to.Terms.Term != r.terms.Term {
 		r.beginTerm(to.Unusable)
 	}
-	r.terms = to.Terms
+	if r.terms = to.Terms; len(to.Allowances.Lost) > 0 {
+		r.tightness.unabsorbed = len(r.parts)
+	}
 	solitary, dropped, orphaned := false, make([]bool, len(r.parts)), r.orphanedBy(to.View)
 	for i := range r.parts {
 		p := &r.parts[i]
@@ -280,5 +282,6 @@ func (r *Replica) Tick(now clock.Instant) {
 	r.transfers.request(r, now)
 	r.recovered.send(r, now)
 	r.scanForTight(now)
+	r.absorbLost(now)
 	r.sweeper.run(r, now)
 }

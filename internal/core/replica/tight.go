@@ -90,6 +90,8 @@ type tightness struct {
 	// unheard counts the keys that were found tight, and that some member has not cleared.
 	unheard atomic.Int64
 	scanned int // partitions, under Replica.mu
+	// unabsorbed partitions, from absorbAt on, have yet to be charged for the roster's lost allowances.
+	unabsorbed, absorbAt int
 
 	mu      sync.Mutex
 	bytes   map[uint64]int64 // by limit
@@ -374,6 +376,24 @@ func (r *Replica) scanForTight(now clock.Instant) {
 		r.Alarm(now.Add(time.Millisecond))
 	} else {
 		r.Changed(now)
+	}
+}
+
+// absorbLost has, a few partitions at a time, the buckets take on the allowances that are lost. Every
+// holder does that by itself under each roster that lists some, since no write carries it. The caller holds r.mu.
+func (r *Replica) absorbLost(now clock.Instant) {
+	s := &r.tightness
+	for end := max(s.unabsorbed-scanStep, 0); s.unabsorbed > end; s.unabsorbed-- {
+		p := &r.parts[s.absorbAt]
+		s.absorbAt = (s.absorbAt + 1) % len(r.parts)
+		p.mu.Lock()
+		if p.complete && p.buckets.AbsorbLost(r.terms.Lost, now) {
+			r.rewrite(p)
+		}
+		p.mu.Unlock()
+	}
+	if s.unabsorbed > 0 {
+		r.Alarm(now.Add(time.Millisecond))
 	}
 }
 

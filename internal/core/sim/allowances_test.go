@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/clock"
 	"github.com/rlnode/rlnode/internal/core/buckets"
 )
 
@@ -86,6 +87,55 @@ func TestALostAllowanceCountsAsSpent(t *testing.T) {
 		asker.kill()
 		w.wantTotal(k, localCapacity)
 	})
+}
+
+// The charge gives up waiting for the member's report. Nothing touches the key after it.
+func TestALostAllowanceAddsToADebt(t *testing.T) {
+	const period = 12 * sec
+	for name, rule := range map[string]bucket.Rule{
+		"token bucket":   bucket.TokenBucket(localCapacity, period, localCapacity),
+		"fixed window":   bucket.FixedWindow(localCapacity, period),
+		"sliding window": bucket.SlidingWindow(localCapacity, period),
+	} {
+		for when, wait := range map[string]time.Duration{"before": 0, "after": maxOutage} {
+			t.Run(name+" "+when+" the eviction", func(t *testing.T) {
+				story(t, 3, 2, func(w *world) {
+					rule.LocalFirst = true
+					w.check(w.running()[0], w.newKey("local", rule))
+					w.run(2 * sec)
+					k := w.newKey("local", rule)
+					w.keys = nil // The judge takes a key that is charged to refill nothing.
+					holders, others := w.chain(k)
+					w.drawAll(others[0], k)
+					others[0].powerOff()
+					w.want(admitted, holders[0], k, 0, localCapacity/2)
+					w.run(wait)
+					w.want(admitted, holders[0], k, buckets.Charge, 5*localCapacity/2)
+					w.run(maxOutage)
+					w.restart(holders[0])
+					w.wantFullInTime(holders[1], k)
+				})
+			})
+		}
+	}
+}
+
+// wantFullInTime fails if k is full again long before or after one bucket that had all its calls would be.
+func (w *world) wantFullInTime(p *process, k *key) {
+	var alone buckets.Partition
+	var res buckets.Result
+	alone.Init(buckets.NewRegistry(1 << 30))
+	for _, c := range k.calls {
+		op := c.op(k)
+		alone.Apply(&op, clock.Instant(c.start), &res)
+	}
+	full := k.calls[len(k.calls)-1].start + res.Reset
+	w.run(full - 200*ms - w.now)
+	if c := w.call(p, &call{keys: []*key{k}, cost: localCapacity}); c.verdict != refused {
+		w.fail("over-admission on %v, which is in debt until %v: %v", k, full, c)
+	}
+	w.run(2 * sec)
+	w.want(admitted, p, k, 0, localCapacity)
 }
 
 func TestALostMemberCostsAKeyAtMostItsAllowance(t *testing.T) {

@@ -193,6 +193,16 @@ func plantedBugs() []plantedBug {
 			"answered(e) && !c.stored[e.ID].unsaved", "answered(e) && (BUG || !c.stored[e.ID].unsaved)",
 			"AFullDiskCountsToward", "while it was bound|lacks the horizon",
 		},
+		{
+			"charge a lost allowance only with the next change", "replica/tight.go",
+			"if p.complete && p.buckets.AbsorbLost(", "if !BUG && p.complete && p.buckets.AbsorbLost(",
+			"ALostAllowanceAddsToADebt/token", overAdmission,
+		},
+		{
+			"add no lost allowance to a window's debt", "buckets/reserve.go",
+			"return c.spent() <= c.spec.capacity ||", "return BUG || c.spent() <= c.spec.capacity ||",
+			"ALostAllowanceAddsToADebt/fixed", overAdmission,
+		},
 	}
 }
 

@@ -27,6 +27,7 @@ type write struct {
 	syncs              []byte
 
 	batched bool // this node's forwarder says when it leaves
+	skipped bool // this node passes it on with nothing in its journal, so its commit would prove nothing
 }
 
 func (w *write) previous() version { return version{w.follows, w.at.seq - 1} }
@@ -136,11 +137,12 @@ func (p *partition) has(at version) bool { return p.last.term >= p.since && !p.l
 // store writes w into p, or gives w the fault that turns it back. It reports
 // false, having done neither, if w has to wait for a snapshot.
 func (r *Replica) store(p *partition, w *write, state []byte, now clock.Instant) bool {
-	switch {
+	switch w.skipped = false; {
 	case !p.current(w), !p.held && w.durable && p.exposed: // Its owner may count on this disk alone.
 		w.outcome = protocol.Outcome{Fault: protocol.Again}
 		return true
 	case !p.held:
+		w.skipped = true
 		return true
 	case !p.complete:
 		// Nobody counts on this copy yet, so it may pass on what it cannot place.
@@ -149,6 +151,7 @@ func (r *Replica) store(p *partition, w *write, state []byte, now clock.Instant)
 			in.passed = w.at
 		}
 		if !p.last.before(w.at) {
+			w.skipped = true
 			return !w.durable || !p.exposed // Its disk may be the only one, though.
 		}
 	case p.has(w.at):

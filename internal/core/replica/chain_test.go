@@ -146,3 +146,33 @@ func TestAnOwnerDecidesNothingPastItsLease(t *testing.T) {
 		}
 	}
 }
+
+// instantDisk is a Journal whose commits are all made already.
+type instantDisk struct{ Journal }
+
+func (instantDisk) Append(int, []byte) {}
+func (instantDisk) Dirty(int)          {}
+func (instantDisk) Sync() uint64       { return 0 }
+
+// The holders before this one have left their disks out, under rosters that its own is between.
+func TestADurableYesNeedsADiskThatHasIt(t *testing.T) {
+	for holds, want := range map[bool]protocol.Fault{true: 0, false: protocol.Again} {
+		r := newReplica()
+		r.Journal = instantDisk{}
+		members, chain := &roster.Roster{Number: 5}, []uint16{1, 2}
+		for _, id := range []roster.ID{self, oldOwner, other} {
+			members.Members = append(members.Members, roster.Member{ID: id, State: roster.Active, Disk: true})
+		}
+		if holds {
+			chain[1] = 0
+		}
+		r.Install(Placement{View: roster.NewView(members, func([]roster.Member, int) [][]uint16 { return [][]uint16{chain} }), Member: true}, now)
+		w := write{owner: oldOwner, at: version{5, 1}, durable: true}
+		if !r.store(&r.parts[0], &w, nil, now) {
+			t.Fatal("the write waits")
+		}
+		if r.passOn(&w, nil, nil); w.outcome.Fault != want {
+			t.Errorf("holding the partition %t: fault %d, want %d", holds, w.outcome.Fault, want)
+		}
+	}
+}

@@ -153,7 +153,7 @@ func (r *Replica) planDurable(p *partition, w *write) protocol.Fault {
 
 // beginSync asks for the commit that a durable write needs of this node.
 func (r *Replica) beginSync(w *write) {
-	if w.durable && r.Journal != nil && (w.everyDisk || r.disk.writable.Load()) {
+	if w.durable && r.Journal != nil && !w.skipped && (w.everyDisk || r.disk.writable.Load()) {
 		w.awaitAt(r.self, r.Journal.Sync())
 	}
 }

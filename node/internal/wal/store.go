@@ -209,7 +209,8 @@ func (s *Store) Replace(partition int, records []byte) {
 	defer s.mu.Unlock()
 	s.liveSize += int64(len(records) - s.live[partition])
 	s.live[partition] = len(records)
-	if s.measuring == partition {
+	// This may not be the call that the writer has asked for. It can be left out only if the log has it all anyway.
+	if s.measuring == partition && !s.dirty.has(partition) {
 		s.measuring = -1
 		return
 	}

@@ -389,3 +389,24 @@ func BenchmarkDurableCommit(b *testing.B) {
 		check(u.sync())
 	}
 }
+
+// A node that is evicted writes each partition out and rotates, at the moment when the writer asks to measure one.
+func TestAMeasurementSwallowsNoOtherReplace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir, bulk := t.TempDir(), strings.Repeat("x", 2*wasteSlack)
+		s := must(Open(dir, time.Now))
+		s.Replace(1, []byte("old="+bulk+"\n"))
+		evict := sync.OnceFunc(func() {
+			s.Dirty(1)
+			s.Replace(1, []byte("new=1\n"))
+			s.Rotate(nil)
+		})
+		s.Start(func(p int) {
+			evict()
+			s.Replace(p, nil)
+		}, nil)
+		time.Sleep(5 * interval)
+		check(s.Close())
+		wantContents(t, saved(dir), contents{1: {"new": "1"}})
+	})
+}

@@ -74,12 +74,8 @@ func (r *Replica) backlog(p *partition, w *write, onward, state []byte, passed b
 	}
 	b := backlogged{write: *w, onward: bytes.Clone(onward), state: bytes.Clone(state), arrived: now, passed: passed}
 	b.write.syncs = bytes.Clone(w.syncs)
-	r.keep(p, &b)
-}
-
-func (r *Replica) keep(p *partition, b *backlogged) {
 	r.backlogged.Add(b.bytes())
-	p.receiving().backlog = append(p.receiving().backlog, *b)
+	p.receiving().backlog = append(p.receiving().backlog, b)
 }
 
 // turnBack gives up on a snapshot from an owner that p may no longer have.
@@ -303,16 +299,21 @@ func (r *Replica) replace(p *partition, at version, state []byte, written, now c
 		at = p.last
 	}
 	p.last, p.complete, p.incoming = at, true, nil
+	waiting := s.backlog[:0] // in place, since it may take many snapshots
 	for i := range s.backlog {
 		b := &s.backlog[i]
-		r.backlogged.Add(-b.bytes())
-		if !r.store(p, &b.write, b.state, b.arrived) {
-			if !b.passed && b.write.outcome.Fault == 0 {
-				r.keep(p, b)
-			}
-		} else if !b.passed {
+		switch stored := r.store(p, &b.write, b.state, b.arrived); {
+		case b.passed:
+		case stored:
 			r.passOn(&b.write, b.onward, b.state)
+		case b.write.outcome.Fault == 0:
+			waiting = append(waiting, *b)
+			continue
 		}
+		r.backlogged.Add(-b.bytes())
+	}
+	if clear(s.backlog[len(waiting):]); len(waiting) > 0 {
+		p.receiving().backlog = waiting
 	}
 	switch {
 	case wasComplete:

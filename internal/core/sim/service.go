@@ -115,7 +115,7 @@ func (w *world) checkRefusals() {
 			w.checkChargedOnce(k)
 			continue
 		}
-		var got, excused int64
+		got, excused := int64(0), w.lostAllowances(k)
 		for _, c := range k.calls {
 			if c.verdict == admitted {
 				got += c.cost

@@ -52,8 +52,11 @@ func (m *Machine) receiveOfCluster(from protocol.Origin, kind protocol.Control, 
 		return m.receiveChange(from, kind, body, now)
 	}
 	m.mu.Lock()
+	steps := m.members.Calendar().Steps()
 	err := m.members.Receive(from.ID, from.Via, kind, body, now)
-	m.applyCalendar()
+	if m.members.Calendar().Steps() != steps {
+		m.applyCalendar()
+	}
 	m.mu.Unlock()
 	m.replay(now)
 	return err

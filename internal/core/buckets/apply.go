@@ -14,8 +14,9 @@ const (
 	leaseShare = 8
 	// minLease is the least that is worth a round trip to grant and one to settle.
 	minLease = 4
-	// LeasedFrom is the least that a bucket must have available to grant a lease.
-	LeasedFrom = leaseShare * minLease
+	// These take their place for a lease that is no larger than an allowance. A member is trusted
+	// with that much of any key, and each of a tight key's last units would cost it a round trip.
+	localShare, minLocalLease = 2, 2
 	// leaseLull keeps recalled leases from being taken again at once.
 	leaseLull = 20 * time.Millisecond
 	// claimRetry is the retry time for an op that claims or reports stand in the way of.
@@ -340,12 +341,23 @@ func (c *call) startTrial() {
 	c.p.store.saveExtra(&c.at, &c.state)
 }
 
+// LeasedFrom returns the least that a bucket must have available to grant a lease.
+func (s *Spec) LeasedFrom() int64 {
+	if s.Rule.LocalFirst {
+		return localShare * minLocalLease
+	}
+	return leaseShare * minLease
+}
+
 // lease grants a share of what is available, if that is worth a lease. A rule
 // with classes, or a bucket with slots, gets none, because its holder could not leave them room.
 func (c *call) lease(available int64) {
 	rule := &c.spec.Rule
-	amount := min(c.op.Cost, available/int64(leaseShare+c.leases()))
-	if amount < minLease || c.op.For <= 0 || rule.Algorithm == bucket.Permits || len(rule.Classes) > 0 || c.booked() > 0 ||
+	amount, least := min(c.op.Cost, available/int64(leaseShare+c.leases())), int64(minLease)
+	if local := min(c.op.Cost, available/int64(localShare+c.leases()), c.reserve.Units); local > amount {
+		amount, least = local, minLocalLease
+	}
+	if amount < least || c.op.For <= 0 || rule.Algorithm == bucket.Permits || len(rule.Classes) > 0 || c.booked() > 0 ||
 		c.doubt.active() || c.extra != nil && c.extra.noLeaseUntil != 0 {
 		c.refuse(bucket.OverLimit, 0)
 		return

@@ -15,6 +15,8 @@ type Reserve struct {
 	// many an op under its rule must allow for. They make the op Contended.
 	Open    bool
 	Pending int64
+	// Units is the allowance of one member, under the limit's smallest rule.
+	Units int64
 	// Lost is the allowances that will never be reported, oldest first. They count as spent.
 	Lost []LostAllowance
 }

@@ -229,7 +229,7 @@ func (f *Forwarder) learn(l *Request, now clock.Instant) {
 			held.outside.Store(out.Remaining)
 			out.Remaining = min(out.Remaining+held.pool.Load(), held.capacity)
 		}
-		if (held == nil || now >= held.until || held.pool.Load() < l.Op.Cost) && out.Remaining >= buckets.LeasedFrom {
+		if (held == nil || now >= held.until || held.pool.Load() < l.Op.Cost) && out.Remaining >= l.Op.Spec.LeasedFrom() {
 			f.askLease(h, now)
 		}
 	case out.Status != buckets.Refused || l.Op.Force || l.Op.Wait || l.Op.Class != "" || l.Op.Priority != 0 || isPermit(l):

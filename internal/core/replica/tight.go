@@ -106,7 +106,9 @@ func (p *partition) Reserve(spec *buckets.Spec, key string) (r buckets.Reserve, 
 	if limit == nil {
 		return r, false
 	}
-	r.Lost = limit.Lost
+	if r.Lost = limit.Lost; len(limit.Grants) > 0 {
+		r.Units = limit.Grants[0].Units
+	}
 	t := p.tight.byKey[tightName{limit.Index, key}]
 	for _, g := range limit.Grants {
 		open := p.view.live

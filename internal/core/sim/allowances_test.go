@@ -274,6 +274,26 @@ func TestAUnitIsNotKeptForACheckThatWasCancelled(t *testing.T) {
 	})
 }
 
+func TestTheLastUnitsOfATightKeyAreLeasedAndAllSpent(t *testing.T) {
+	withAllowances(t, func(w *world, k *key, owner, _, asker *process) {
+		const last = 30 // too few for a lease on the default path
+		w.want(admitted, owner, k, 0, localCapacity-last)
+		asked := 0
+		for range last {
+			w.run(5 * ms)
+			yeses, waited := w.crowd(asker, k, 1)
+			if asked += waited; yeses != 1 {
+				w.fail("refused with units left")
+			}
+		}
+		if asked > last/2 {
+			w.fail("%d of the last %d units cost a round trip", asked, last)
+		}
+		w.want(refused, asker, k, 0, 1)
+		w.wantTotal(k, localCapacity)
+	})
+}
+
 func TestATightKeyThatHasRoomIsLeased(t *testing.T) {
 	story(t, 3, 4, func(w *world) {
 		const capacity, bursts, burst = 500, 50, 30

@@ -130,7 +130,8 @@ func (n *capped) log(t *testing.T) string { return run(t, command("", "docker", 
 
 func (n *capped) stats(t *testing.T) (stats api.StatsResponse) {
 	eventually(t, "the node's statistics", func() (err error) {
-		stats, err = n.api.Stats(t.Context())
+		n.proc(t, "stat") // A node that was killed would never answer.
+		stats, err = n.api.Stats(patient(t))
 		return err
 	})
 	return stats

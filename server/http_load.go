@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -79,8 +80,8 @@ func (f *httpFace) serveCharged(w http.ResponseWriter, r *http.Request, rt *rout
 	}
 	if errors.Is(err, bucket.ErrUnavailable) && r.Header.Get("Expect") == "" {
 		c.body.Release()
-		f.load.skipBody(r)
-		f.pace(r.Context(), &c.footprint)
+		f.load.skipBody(c.Life, r)
+		f.pace(c.Life, &c.footprint)
 		return err
 	} else if err != nil {
 		w.Header().Set("Connection", "close")
@@ -100,8 +101,8 @@ func (f *httpFace) serveCharged(w http.ResponseWriter, r *http.Request, rt *rout
 	// The answer is sent after the turn, so that a slow reader holds none.
 	answer := &heldAnswer{ResponseWriter: w, status: http.StatusOK}
 	defer c.endTurn()
-	if err = c.takeTurn(r.Context(), turn); err != nil {
-		f.pace(r.Context(), &c.footprint)
+	if err = c.takeTurn(c.Life, turn); err != nil {
+		f.pace(c.Life, &c.footprint)
 		return err
 	}
 	if err = f.handle(answer, r, rt, body, who); err != nil {
@@ -116,8 +117,8 @@ func (f *httpFace) serveCharged(w http.ResponseWriter, r *http.Request, rt *rout
 
 // skipBody reads a refused request, which costs less than a new connection, whose reset might
 // also lose the reason. Large ones take turns, or a probe would wait for a round of thousands.
-func (t *turns) skipBody(r *http.Request) {
-	if (r.ContentLength < 0 || r.ContentLength >= heavySkip) && t.skips.Run(r.Context(), 1, skipWait) {
+func (t *turns) skipBody(ctx context.Context, r *http.Request) {
+	if (r.ContentLength < 0 || r.ContentLength >= heavySkip) && t.skips.Run(ctx, 1, skipWait) {
 		defer t.skips.Leave(1)
 	}
 	_, _ = io.CopyN(io.Discard, r.Body, maxBodyBytes)

@@ -3,6 +3,7 @@ package account
 import (
 	"cmp"
 	"container/list"
+	"context"
 	"net"
 	"slices"
 	"sync/atomic"
@@ -28,7 +29,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Conn{Conn: socket.Wrap(raw), account: l.Account, slots: l.Slots, price: l.Price}
+	c := l.Account.newConn(raw, l.Slots, l.Price)
 	if l.Open() && c.Recognise() == nil {
 		return c, nil
 	}
@@ -45,6 +46,11 @@ type Conn struct {
 	slots   *Semaphore
 	price   int
 
+	// Life ends when the connection is no longer charged. Whatever waits on its behalf must then end too.
+	Life context.Context
+	end  context.CancelFunc
+
+	read    atomic.Bool // Its goroutine has begun to read it.
 	known   atomic.Bool
 	lasting atomic.Int64              // the bytes of Waiters and Connections that its holds have
 	bodies  atomic.Int64              // and those of Bodies
@@ -57,6 +63,19 @@ type Conn struct {
 	extra   int // the bytes that it holds as a stranger
 	// turnedAway says that it has shown a credential and found no room, so it is no probe.
 	turnedAway bool
+}
+
+func (a *Account) newConn(raw net.Conn, slots *Semaphore, price int) *Conn {
+	c := &Conn{Conn: socket.Wrap(raw), account: a, slots: slots, price: price}
+	c.Life, c.end = context.WithCancel(context.Background())
+	return c
+}
+
+func (c *Conn) Read(b []byte) (int, error) {
+	if !c.read.Load() {
+		c.read.Store(true)
+	}
+	return c.Conn.Read(b)
 }
 
 // Known reports whether c is no stranger.
@@ -126,6 +145,7 @@ func (a *Account) forget(c *Conn) {
 	}
 	a.lobby.remove(c)
 	c.gone.Store(true)
+	c.end()
 }
 
 // drop ends c. The caller holds a.mu.

@@ -45,6 +45,8 @@ func (a *Account) seat(c *Conn) bool {
 		oldest := l.busiest().Front().Value.(*Conn)
 		age := min(time.Since(oldest.arrived), 2*mostGrace) * fullRoom / time.Duration(min(l.most, fullRoom))
 		switch {
+		case !oldest.read.Load() && time.Since(oldest.arrived) < 2*mostGrace: // It is the node that is slow.
+			return false
 		case oldest.turnedAway && age >= leastGrace:
 		case age < l.grace:
 			return false

@@ -5,14 +5,13 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"github.com/rlnode/rlnode/internal/stream/socket"
 )
 
 // stranger returns a new connection to the port that has those slots, once it has a seat, and how long that took.
 func stranger(a *Account, slots *Semaphore) (*Conn, time.Duration) {
 	near, _ := net.Pipe()
-	c, start := &Conn{Conn: socket.Wrap(near), account: a, slots: slots, price: 1}, time.Now()
+	c, start := a.newConn(near, slots, 1), time.Now()
+	c.read.Store(true)
 	for !a.seat(c) {
 		time.Sleep(time.Millisecond)
 	}
@@ -41,25 +40,26 @@ func TestAFloodOfOnePortDropsNoProbeOfTheOther(t *testing.T) {
 
 func TestANewcomerWaitsForTheOldestToShowACredential(t *testing.T) {
 	for _, c := range []struct {
-		name       string
-		places     int
-		turnedAway bool
-		want       time.Duration
+		name               string
+		places             int
+		turnedAway, unread bool
+		want               time.Duration
 	}{
-		{"a full-sized room", fullRoom, false, mostGrace},
-		{"a room that is short of descriptors", fullRoom / 4, false, mostGrace / 4},
-		{"one that has shown it in vain", fullRoom, true, leastGrace},
+		{"a full-sized room", fullRoom, false, false, mostGrace},
+		{"a room that is short of descriptors", fullRoom / 4, false, false, mostGrace / 4},
+		{"one that has shown it in vain", fullRoom, true, false, leastGrace},
+		{"one that the node has yet to read", fullRoom, false, true, 2 * mostGrace},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			a, noSlots := newRoom(c.places), NewSemaphore("none", 0, "")
 			oldest, _ := stranger(a, noSlots)
-			if c.turnedAway && oldest.Recognise() == nil {
+			if oldest.read.Store(!c.unread); c.turnedAway && oldest.Recognise() == nil {
 				t.Fatal("recognised with no slot")
 			}
 			for range c.places - 1 {
 				stranger(a, noSlots)
 			}
-			if _, waited := stranger(a, noSlots); waited != c.want || !oldest.gone.Load() {
+			if _, waited := stranger(a, noSlots); waited != c.want || oldest.Life.Err() == nil {
 				t.Errorf("%s: waited %v, want %v; dropped the oldest: %v", c.name, waited, c.want, oldest.gone.Load())
 			}
 		})

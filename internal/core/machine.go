@@ -184,13 +184,17 @@ const maxSkew = time.Second
 func (m *Machine) applyCalendar() {
 	calendar := m.members.Calendar()
 	reading := calendar.Reading()
+	var step walltime.Step
+	if m.member { // The time of a node that is no member may be its own clock's alone.
+		step = reading.Step
+	}
+	if step != m.horizonStep { // Horizons move first, or a check in between would take them for passed.
+		m.horizonStep = step
+		m.cfg.Policy.StepHorizons(step)
+	}
 	if m.cfg.Registry.SetCalendar(reading); reading.Step != m.step {
 		m.step = reading.Step
 		m.Replica.Redate()
-	}
-	if m.member && m.step != m.horizonStep { // The time of a node that is no member may be its own clock's alone.
-		m.horizonStep = m.step
-		m.cfg.Policy.StepHorizons(m.step)
 	}
 	skewed := calendar.Skew().Abs() > maxSkew
 	if skewed && !m.skewed {

@@ -42,6 +42,7 @@ type horizons struct {
 	byName    map[buckets.Horizon][]*setting
 	countedAt int64
 	crowded   bool
+	step      walltime.Step // the last that they have been moved by
 }
 
 func horizonID(h buckets.Horizon, doubt uint64) settingID {
@@ -115,26 +116,36 @@ func (p *Policy) ExtendHorizons(all []Extension, wall int64) (delta []byte) {
 		if p.settings.byID[id] == nil && p.settings.horizons.isCrowded(wall) {
 			id.limit = everyLimit
 		}
-		delta = append(delta, p.setHorizon(id, x.Until, wall)...)
+		s := newHorizon(id, x.Until, wall)
+		p.applySetting(s)
+		delta = append(delta, s.encoded...)
 	}
 	return delta
 }
 
-func (p *Policy) setHorizon(id settingID, until, wall int64) (record []byte) {
+func newHorizon(id settingID, until, wall int64) *setting {
 	s := &setting{settingID: id, stamp: uint64(max(until, 0)), setter: uint64(max(wall, 0))}
 	s.encoded = s.append(nil)
-	p.applySetting(s)
-	return s.encoded
+	return s
 }
 
-// StepHorizons moves those that a step forward of the trusted time would cut short. Each node
-// does that for itself, and moves none twice: one that has been moved counts as set after the step.
+// StepHorizons moves those that a step forward of the trusted time would cut short, and from
+// now on any such that arrive: their owner may have dated them just before it took the step.
 func (p *Policy) StepHorizons(step walltime.Step) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.settings.horizons.step = step
 	for _, s := range slices.Clone(p.settings.horizons.all) {
-		if setAt, until := int64(s.setter), int64(s.stamp); step.By > 0 && setAt < step.From+int64(step.By/2) && step.From < until {
-			p.setHorizon(s.settingID, until+int64(step.By), step.From+int64(step.By))
-		}
+		p.applySetting(s)
 	}
+}
+
+// stepped returns the horizon s as the last step has moved it. Each node does that for
+// itself, and moves none twice: one that has been moved counts as set after the step.
+func (hs *horizons) stepped(s *setting) *setting {
+	step := hs.step
+	if setAt, until := int64(s.setter), int64(s.stamp); step.By > 0 && setAt < step.From+int64(step.By/2) && step.From < until {
+		return newHorizon(s.settingID, until+int64(step.By), step.From+int64(step.By))
+	}
+	return s
 }

@@ -236,6 +236,9 @@ func tooManySettings() error {
 }
 
 func (p *Policy) applySetting(s *setting) (changed bool) {
+	if s.kind == horizonRecord {
+		s = p.settings.horizons.stepped(s)
+	}
 	old, kept := p.settings.put(s)
 	if kept {
 		p.enforce(s, old)

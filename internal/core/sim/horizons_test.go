@@ -192,6 +192,26 @@ func TestAHorizonOutlastsAStepThatMembersAwaitApart(t *testing.T) {
 	}
 }
 
+// The owner dates the horizon by the old time, and it reaches members that have just left that behind.
+func TestAHorizonThatCrossesAStep(t *testing.T) {
+	story(t, 5, 1, func(w *world) {
+		k := w.newKey("api", perSecond(10))
+		holders, _ := w.chain(k)
+		w.beginStep(day, holders[0])
+		holders, others := w.chain(k)
+		for _, p := range append(others, holders[1]) {
+			w.after(20*ms, w.cut(p.host, holders[0].host))
+		}
+		if w.run(10 * ms); holders[0].timeAhead() > time.Hour {
+			w.fail("the owner has stepped already")
+		}
+		if w.pauseAtOwner(holders[0], k); k.calls[0].verdict != admitted {
+			w.fail("%v", k.calls[0])
+		}
+		w.wantBound(w.loseHolders(k), k)
+	})
+}
+
 // pauseAtOwner returns as soon as k's owner has its answer, and has the judge hold k to that.
 func (w *world) pauseAtOwner(owner *process, k *key) {
 	k.binding = &binding{length: time.Hour}

@@ -184,9 +184,12 @@ func (c *call) fitTurn(cost int64) {
 
 // grantPrepaid grants a waiter whose slot has been charged. Its reservation has nothing to give back.
 func (c *call) grantPrepaid(cost int64) {
-	if c.op.Reservation.For > 0 {
+	switch paused := c.mayBePaused(); {
+	case paused > 0: // The slot answers for the rule, but not for a pause that came after it.
+		c.refuse(bucket.Unavailable, paused)
+	case c.op.Reservation.For > 0:
 		c.reserveCost(cost)
-	} else {
+	default:
 		c.res.Changed, c.res.Held, c.res.Valid = true, cost, c.op.For // Like any yes, it must pass every holder.
 	}
 }

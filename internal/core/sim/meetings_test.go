@@ -103,6 +103,26 @@ func TestAPauseBindsAGroupThatHasAMeeting(t *testing.T) {
 	})
 }
 
+func TestAPauseBindsAMeetingWhileItsHoldersAreMissing(t *testing.T) {
+	story(t, 5, 2, func(w *world) {
+		q, keys, client := w.bookedUp(60)
+		for range 6 {
+			q.loop(client, task{keys: keys})
+		}
+		if w.run(5 * sec); q.groupsAdmitted(0) == 0 {
+			w.fail("no group was admitted before the pause")
+		}
+		client.operate(keys[0], buckets.Op{Kind: buckets.Pause, For: time.Hour})
+		w.run(20 * ms)
+		from := w.now
+		q.stopped = true
+		w.loseHolders(keys[0])
+		if w.run(5 * sec); q.groupsAdmitted(from) > 0 {
+			w.fail("%d groups were admitted in a pause", q.groupsAdmitted(from))
+		}
+	})
+}
+
 func TestAGroupDoesNotSleepUntilAFarMeetingOnceItsLimitsAreReset(t *testing.T) {
 	story(t, 3, queueSeeds(), func(w *world) {
 		q, keys, client := w.bookedUp(0)

@@ -180,10 +180,12 @@ func (l *Request) returning() bool {
 	return false
 }
 
-// endTurns gives back the turns that have been kept for too long.
+// endTurns gives back the turns that have been kept for too long, or whose holders have all gone
+// missing. Doubt counts a key as spent as of then, and so leaves no room for a use that comes later.
 func (f *Forwarder) endTurns(t *Transaction, now clock.Instant) {
 	for i := range t.Requests {
-		if l := &t.Requests[i]; l.turn.kept && l.turn.until <= now {
+		if l := &t.Requests[i]; l.turn.kept && l.turn.until <= now ||
+			l.turn.from != 0 && f.view != nil && f.view.DoubtedAfter(l.view.Number, l.partition()) {
 			f.yield(l, now)
 		}
 	}

@@ -102,6 +102,14 @@ func (d *Doubt) Each(count int) iter.Seq[int] {
 	}
 }
 
+// DoubtedAfter reports whether partition p is in a doubt that arose after the roster with the given number.
+func (r *Roster) DoubtedAfter(number uint64, p int) bool {
+	return slices.ContainsFunc(r.Doubts, func(d Doubt) bool {
+		_, listed := slices.BinarySearch(d.Partitions, uint16(p))
+		return d.Number > number && (listed || len(d.Partitions) == 0)
+	})
+}
+
 // RecordDoubts adds to r, the roster after before, a doubt for each partition
 // that r leaves with no complete copy. describe is asked about their holders.
 func (r *Roster) RecordDoubts(before *View, describe func(*Member) Missing) {

@@ -362,3 +362,32 @@ func TestOverlappingGroupsOnSinglePermits(t *testing.T) {
 		})
 	}
 }
+
+// Doubt counts the key as spent when its holders went, which is long before the group would use its turn.
+func TestATurnIsNotUsedOnceItsHoldersAreMissing(t *testing.T) {
+	for name, reserves := range map[string]bool{"claim": false, "reservation": true} {
+		t.Run(name, func(t *testing.T) {
+			story(t, 5, 2, func(w *world) {
+				q, client, rule := &queues{w: w}, w.dial(false), bucket.LeakyBucket(1, 10*sec, 0)
+				kept, awaited := w.newKey("kept", rule), w.newKey("awaited", rule)
+				lost, _ := w.chain(kept)
+				for holders, _ := w.chain(awaited); slices.Contains(lost, holders[0]) || slices.Contains(lost, holders[1]); holders, _ = w.chain(awaited) {
+					awaited = w.newKey("awaited", rule)
+				}
+				once := func(j task, then time.Duration) {
+					client.after(0, func() { q.begin(client, &j, func() {}) })
+					w.run(then)
+				}
+				once(task{keys: []*key{kept}}, 8*sec)
+				once(task{keys: []*key{awaited}}, sec)
+				once(task{keys: []*key{kept, awaited}, reserves: reserves}, 1500*ms)
+				w.loseHolders(kept)
+				q.loop(client, task{keys: []*key{kept}})
+				w.run(25 * sec)
+				if q.checkRule(kept, 20*ms); len(q.admittedOn(kept)) < 3 {
+					w.fail("only %d jobs were admitted", len(q.admittedOn(kept)))
+				}
+			})
+		})
+	}
+}

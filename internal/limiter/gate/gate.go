@@ -37,7 +37,7 @@ type Gate struct {
 	// The queue's speed: this weight has got in from it since then.
 	moved int
 	since time.Time
-	stood time.Time // when the queue had last gone for longer than standing without emptying
+	stood time.Time // when the queue had last gone for longer than standing without emptying, or would have
 }
 
 type waiter struct {
@@ -117,16 +117,18 @@ func (g *Gate) Run(ctx context.Context, weight int, most time.Duration) bool {
 }
 
 // Crowded reports whether the queue has more than will get in within wait, at the speed that
-// it has lately moved. For a greedy caller it is enough that a queue has stood in the last second.
+// it has lately moved. For a greedy caller it is enough that a queue has lately stood.
 // That counts as a refusal. It lets a caller be turned away before anything is spent on it.
 func (g *Gate) Crowded(wait time.Duration, greedy bool) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	crowded := greedy && time.Since(g.stood) < time.Second || g.longerThan(wait)
-	if crowded {
-		g.refusals++
+	if greedy && time.Since(g.stood) < speedSpan {
+		g.stood = time.Now() // It is these refusals that keep the queue short.
+	} else if !g.longerThan(wait) {
+		return false
 	}
-	return crowded
+	g.refusals++
+	return true
 }
 
 func (g *Gate) longerThan(wait time.Duration) bool {

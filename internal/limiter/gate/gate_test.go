@@ -79,8 +79,13 @@ func TestOnlyAStandingQueueTurnsAGreedyCallerAway(t *testing.T) {
 			if greedy, modest := g.Crowded(time.Second, true), g.Crowded(time.Second, false); greedy != want || modest {
 				t.Errorf("after a queue of %v: crowded for the greedy %v and for others %v", age, greedy, modest)
 			}
-			if time.Sleep(time.Second); g.Crowded(time.Second, true) {
-				t.Errorf("still crowded a second after a queue of %v", age)
+			for range 4 {
+				if time.Sleep(speedSpan / 2); g.Crowded(time.Second, true) != want {
+					t.Errorf("after a queue of %v: the answer changed for a caller that stayed greedy", age)
+				}
+			}
+			if time.Sleep(speedSpan); g.Crowded(time.Second, true) {
+				t.Errorf("after a queue of %v: still crowded after a calm", age)
 			}
 		})
 	}

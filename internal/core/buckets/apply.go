@@ -368,7 +368,7 @@ func (c *call) lease(available int64) {
 // hold grants the op's hold, unless the bucket has too many.
 func (c *call) hold(kind holdKind, amount int64, d time.Duration) {
 	switch {
-	case kind != permitHold && c.extra != nil && c.extra.holds.len() >= maxBriefHolds || c.op.Hold.Holder == doubtHolder:
+	case kind != permitHold && c.extra != nil && c.extra.holds.len() >= maxBriefHolds || c.op.Hold.Holder >= shieldHolder:
 		c.refuse(bucket.OverLimit, claimRetry)
 	case (kind != permitHold || c.makeRoom()) && c.own(true):
 		c.res.Held, c.res.Valid = amount, c.addHold(c.op.Hold, kind, amount, d)

@@ -263,7 +263,9 @@ func (s *state) chargeHold(h *hold, used int64) {
 
 // settle ends a hold, of which up to used units were spent.
 func (s *state) settle(h *hold, used int64) {
-	s.chargeHold(h, min(max(used, 0), h.amount))
+	if h.id.Holder != shieldHolder {
+		s.chargeHold(h, min(max(used, 0), h.amount))
+	}
 	s.extra.remove(h)
 }
 

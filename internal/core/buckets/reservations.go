@@ -215,7 +215,7 @@ func (s *state) mayComeBack() int64 {
 // A reservation that has expired or been settled gives way, and is forgotten early.
 func (c *call) makeRoom() bool {
 	x := c.extra
-	if c.op.Hold.Holder == doubtHolder {
+	if c.op.Hold.Holder >= shieldHolder {
 		c.refuse(bucket.Never, 0)
 		return false
 	}
@@ -261,7 +261,9 @@ func (c *call) reserveCost(cost int64) {
 		h.until = after(after(c.now, c.windowLeft(c.windowEnd())), -origin)
 	}
 	c.extra.insert(h)
-	c.res.Held, c.res.Valid = cost, terms.For
+	if c.res.Held, c.res.Valid = cost, terms.For; c.op.Turn > 0 {
+		c.res.Valid = c.shield(cost)
+	}
 	c.commit()
 }
 
@@ -299,8 +301,12 @@ func (c *call) reconcile() {
 		return
 	default:
 		h := c.extra.remove(stored)
-		c.res.Held = h.amount
-		c.giveBack(&h, h.amount-op.Cost)
+		if c.res.Held = h.amount; c.unshield(h.id) {
+			c.giveBack(&h, h.amount)
+			c.spendOwned(min(op.Cost, h.amount))
+		} else {
+			c.giveBack(&h, h.amount-op.Cost)
+		}
 	}
 	if beyond > 0 {
 		c.spendOwned(beyond)
@@ -334,6 +340,7 @@ func (c *call) chargeSuccessor(cost int64) {
 func (c *call) cancel(stored *hold) {
 	if stored.kind != settledReservation {
 		h := c.extra.remove(stored)
+		c.unshield(h.id)
 		c.giveBack(&h, h.amount)
 		c.res.Held = h.amount
 		c.commit()

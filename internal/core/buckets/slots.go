@@ -149,7 +149,7 @@ func (c *call) addSlot(cost int64, at clock.Instant) {
 		c.refuse(bucket.Paused, delay)
 	case delay > c.op.Booking.Within:
 		c.refuse(bucket.OverLimit, delay)
-	case c.op.Hold.Holder == doubtHolder:
+	case c.op.Hold.Holder >= shieldHolder:
 		c.refuse(bucket.Never, 0)
 	case c.booked() > maxUnits-cost ||
 		c.booked() > 0 && c.extra.slots.len() >= min(cmp.Or(c.spec.Rule.MaxQueue, bucket.DefaultMaxQueue), bucket.MaxBookings):

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/core/buckets"
 )
 
 // queueRule returns a window or a bucket with a burst, at 20 to 40 a second.
@@ -374,13 +375,9 @@ func TestATurnIsNotUsedOnceItsHoldersAreMissing(t *testing.T) {
 				for holders, _ := w.chain(awaited); slices.Contains(lost, holders[0]) || slices.Contains(lost, holders[1]); holders, _ = w.chain(awaited) {
 					awaited = w.newKey("awaited", rule)
 				}
-				once := func(j task, then time.Duration) {
-					client.after(0, func() { q.begin(client, &j, func() {}) })
-					w.run(then)
-				}
-				once(task{keys: []*key{kept}}, 8*sec)
-				once(task{keys: []*key{awaited}}, sec)
-				once(task{keys: []*key{kept, awaited}, reserves: reserves}, 1500*ms)
+				q.once(client, task{keys: []*key{kept}}, 8*sec)
+				q.once(client, task{keys: []*key{awaited}}, sec)
+				q.once(client, task{keys: []*key{kept, awaited}, reserves: reserves}, 1500*ms)
 				w.loseHolders(kept)
 				q.loop(client, task{keys: []*key{kept}})
 				w.run(25 * sec)
@@ -390,4 +387,65 @@ func TestATurnIsNotUsedOnceItsHoldersAreMissing(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A reservation is charged as it is granted, so its bucket refills while it is kept as a turn.
+// The turn comes as a pause ends, and others ask for all that they can just before it is used.
+func TestAReservationThatIsKeptAsATurnKeepsItsRoom(t *testing.T) {
+	aligned := bucket.FixedWindow(2, 10*sec)
+	aligned.Align = bucket.AlignEpoch
+	for name, c := range map[string]struct {
+		rule  bucket.Rule
+		kept  time.Duration
+		books bool
+	}{
+		"token bucket":   {bucket.TokenBucket(4, sec, 5), 800 * ms, false},
+		"leaky bucket":   {bucket.LeakyBucket(1, 10*sec, 0), 7 * sec, true},
+		"fixed window":   {aligned, 7 * sec, false},
+		"sliding window": {bucket.SlidingWindow(1, 10*sec), 2 * sec, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			story(t, 3, 1, func(w *world) {
+				q, client := &queues{w: w}, w.dial(false)
+				a, b := w.newKey("a", c.rule), w.newKey("b", bucket.LeakyBucket(1, 5*sec+c.kept, 0))
+				w.run(10*sec - w.now%(10*sec))
+				client.operate(a, buckets.Op{Kind: buckets.Pause, For: 5 * sec})
+				q.once(client, task{keys: []*key{b}}, 100*ms)
+				q.once(client, task{keys: []*key{a, b}, reserves: true}, 5*sec+c.kept-200*ms)
+				for range 6 {
+					q.once(client, task{keys: []*key{a}, books: c.books}, 0)
+				}
+				w.run(80 * sec)
+				if q.checkRule(a, 20*ms); len(q.admittedOn(a)) != 7 {
+					w.fail("%d jobs of 7 were admitted", len(q.admittedOn(a)))
+				}
+			})
+		})
+	}
+}
+
+func TestGroupsThatReserveLeaveTheirLimitsBusy(t *testing.T) {
+	story(t, 3, 2, func(w *world) {
+		q, client := &queues{w: w}, w.dial(false)
+		keys := []*key{w.newKey("a", bucket.SlidingWindow(2, sec)), w.newKey("b", bucket.LeakyBucket(7, 4*sec, 0))}
+		for range 3 {
+			q.loop(client, task{keys: keys, reserves: true})
+			q.loop(client, task{keys: keys[:1]})
+			q.loop(client, task{keys: keys[1:]})
+		}
+		w.run(60 * sec)
+		for _, k := range keys {
+			q.checkRule(k, 20*ms)
+			q.checkUse(k, 0, 0.9)
+		}
+		if n := q.groupsAdmitted(0); n < 6 {
+			w.fail("only %d groups were admitted", n)
+		}
+	})
+}
+
+// once has p begin j, and lets some time pass.
+func (q *queues) once(p *process, j task, then time.Duration) {
+	p.after(0, func() { q.begin(p, &j, func() {}) })
+	q.w.run(then)
 }

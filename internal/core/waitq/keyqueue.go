@@ -76,8 +76,10 @@ func (kq *keyQueue) apply(p *buckets.Partition, op *buckets.Op, t Ticket, now cl
 			kq.check(p, op, now, res)
 		}
 	case buckets.Renew:
-		kq.endTurn(op, now) // Its waiter has been admitted, so the permit is no longer a turn.
-		p.Apply(op, now, res)
+		kq.endTurn(op, now)                                // Its waiter has been admitted, so the permit is no longer a turn.
+		if p.Apply(op, now, res); op.Reservation.For > 0 { // Its shield has ended.
+			kq.lookAgain(now)
+		}
 	case buckets.Settle:
 		kq.endTurn(op, now)
 		kq.cancel(op.Hold, now)

@@ -174,7 +174,7 @@ type Result struct {
 	Estimated bool
 	// Blocked says that a queued joint waiter cannot be served until another has used or given up its turn.
 	Blocked bool
-	// Cramped says that slots have cut a joint waiter's turn short, and that it should book if it cannot use it.
+	// Cramped says that slots have cut a joint waiter's turn short, or in a refusal that they will, and that it should book if it cannot use it.
 	Cramped   bool
 	Remaining int64
 	Retry     time.Duration

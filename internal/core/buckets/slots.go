@@ -168,18 +168,23 @@ func (c *call) fitTurn(cost int64) {
 	if op.Turn == 0 || c.spec.Rule.Algorithm == bucket.Fixed {
 		return
 	}
-	ahead := op.Turn
-	if c.spec.Rule.Algorithm == bucket.Leaky {
-		span, _ := c.spec.spanOf(cost)
-		ahead = max(ahead, time.Duration(product(int64(span), nearSlots)))
-	}
-	if c.crowdsSlots(after(c.now, ahead), cost) {
+	if c.cramps(c.now, cost) {
 		room := time.Duration(0) // It has room only if it is used at once, or while a bucket is refilling anyway.
 		if c.spec.refills() {
 			room = c.fullBy(c.now).Sub(c.now)
 		}
 		op.Turn, c.res.Cramped = room, true
 	}
+}
+
+// cramps reports whether the op's turn, from t on, could cost a slot its room.
+func (c *call) cramps(t clock.Instant, cost int64) bool {
+	ahead := c.op.Turn
+	if c.spec.Rule.Algorithm == bucket.Leaky {
+		span, _ := c.spec.spanOf(cost)
+		ahead = max(ahead, time.Duration(product(int64(span), nearSlots)))
+	}
+	return c.crowdsSlots(after(t, ahead), cost)
 }
 
 // grantPrepaid grants a waiter whose slot has been charged. Its reservation has nothing to give back.
@@ -198,7 +203,10 @@ func (c *call) grantPrepaid(cost int64) {
 func (c *call) deferToSlots(cost int64) {
 	if c.booked() > 0 && !c.op.IgnoreSlots && c.op.Kind != Lease && c.op.Booking.Within == 0 &&
 		(c.res.Reason == bucket.OverLimit || c.res.Reason == bucket.Paused) {
-		c.res.Retry = c.firstFit(after(c.now, max(c.res.Retry, 1)), cost, false).Sub(c.now)
+		fits := c.firstFit(after(c.now, max(c.res.Retry, 1)), cost, false)
+		c.res.Retry = fits.Sub(c.now)
+		c.res.Cramped = c.op.Turn > 0 && c.spec.Rule.Algorithm == bucket.Leaky && c.res.Reason == bucket.OverLimit &&
+			fits < c.extra.slots.set.last().expiry && c.cramps(fits, cost)
 	}
 }
 

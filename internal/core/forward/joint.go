@@ -35,6 +35,8 @@ const (
 	turnSlack = 2 * time.Millisecond
 	// turnGrace is how long past its turn a waiter still expects a grant that was due in time.
 	turnGrace = 50 * time.Millisecond
+	// edgeShare sets the end of a fixed window for which no turn is kept: one part in so many, up to turnGrace.
+	edgeShare = 16
 	// permitOvertime is how many turns more a permit may be kept while the rest stays due within one.
 	// When a permit comes free is a guess, and giving up on it wastes the time that has been spent.
 	permitOvertime = 2
@@ -79,7 +81,7 @@ func (f *Forwarder) noteTurn(l *Request, now clock.Instant) {
 			l.turn.useBy = min(l.turn.useBy, l.turn.until)
 		}
 		if isFixed(l) { // What is still kept at the edge is lost, so the others must be due well before.
-			l.turn.useBy = min(l.turn.useBy, l.turn.until.Add(-turnSlack-f.Links.RoundTrip()))
+			l.turn.useBy = min(l.turn.useBy, l.turn.until.Add(-turnSlack-f.Links.RoundTrip()-min(l.Op.Spec.Rule.Period/edgeShare, turnGrace)))
 		}
 	}
 }
@@ -101,6 +103,7 @@ func (l *Request) precedes(o *Request) bool {
 // await decides what a joint waiter keeps while it is queued, longest for slowest.
 // Every request has been heard from, and none has refused.
 func (f *Forwarder) await(t *Transaction, slowest *Request, now clock.Instant) {
+	cramped := t.forewarned()
 	for i := range t.Requests {
 		// It stays in another queue only if a turn there would last long enough.
 		if l := &t.Requests[i]; l.state == queued && l != slowest && slowest.expected().Sub(l.expected()) > min(l.Out.Turn, patienceFor(slowest)) {
@@ -113,7 +116,7 @@ func (f *Forwarder) await(t *Transaction, slowest *Request, now clock.Instant) {
 			rest = max(rest, min(l.Out.Turn, patienceFor(slowest)))
 		}
 	}
-	keeps, rejoins, cramped := false, false, false
+	keeps, rejoins := false, false
 	for i := range t.Requests {
 		if l := &t.Requests[i]; l.state == done && worthKeeping(l, slowest, rest) {
 			l.turn.kept, keeps = true, true
@@ -146,6 +149,9 @@ func patienceFor(q *Request) time.Duration { return max(maxBacklog, 2*q.Out.Turn
 
 // worthKeeping reports whether the granted request l should stay so while slowest is queued, and for rest after that.
 func worthKeeping(l, slowest *Request, rest time.Duration) bool {
+	if isFixed(l) || l.Op.Yields == buckets.MaxYields { // This turn will grow no longer, so it must be tried.
+		rest = 0
+	}
 	useBy := l.turn.useBy
 	if isPermit(l) && l.turn.kept { // See permitOvertime.
 		useBy = min(l.turn.until, slowest.sent.Add(useBy.Sub(l.turn.from)))

@@ -44,6 +44,22 @@ func (l *Request) bookable() bool {
 	return l.lastTurn > 0 && !isPermit(l) && len(rule.Classes) == 0 && rule.Algorithm != bucket.Unlimited
 }
 
+// forewarned reports whether t has been told that its next turn will be cramped, and could
+// hardly use it: another of its limits is busy, and it keeps nothing.
+func (t *Transaction) forewarned() bool {
+	warned, busy := false, 0
+	for i := range t.Requests {
+		l := &t.Requests[i]
+		if l.state == done && l.turn.from != 0 {
+			return false
+		}
+		if warned = warned || l.state == queued && l.Out.Cramped && l.bookable(); l.lastTurn > 0 {
+			busy++
+		}
+	}
+	return warned && busy > 1
+}
+
 // arrange takes a waiter whose turn was cramped out of its queues, and has it book a
 // meeting. If it has one that is far off, it books another and keeps the sooner.
 func (f *Forwarder) arrange(t *Transaction, now clock.Instant) {

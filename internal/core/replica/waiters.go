@@ -98,7 +98,7 @@ func (r *Replica) grant(p *partition, now clock.Instant) {
 		if res.Recall {
 			r.recall(p, op)
 		}
-		if res.Status == buckets.Queued {
+		if res.Status == buckets.Queued && !res.Cramped {
 			return
 		}
 		w := write{ticket: t}

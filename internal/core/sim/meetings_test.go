@@ -82,6 +82,25 @@ func TestGroupsOfEveryKindMeetBetweenSlots(t *testing.T) {
 	}
 }
 
+// Over these links a turn that is given back comes too late for the next waiter to have its gap.
+func TestGroupsMeetOverSlowLinksAndLoseNoGap(t *testing.T) {
+	story(t, 3, queueSeeds(), func(w *world) {
+		w.latency = 2 * ms
+		q, keys, client := w.bookedUp(30)
+		for range 3 {
+			q.loop(client, task{keys: keys})
+		}
+		w.run(2 * sec)
+		from := w.now
+		w.run(30 * sec)
+		q.checkServed(func(j *task) time.Duration { return time.Duration(len(j.keys)) * 5 * sec })
+		for _, k := range keys {
+			q.checkRule(k, 20*ms)
+			q.checkUse(k, from, 0.97)
+		}
+	})
+}
+
 // A pause does not withdraw a caller's slot, but a waiter has been promised nothing.
 func TestAPauseBindsAGroupThatHasAMeeting(t *testing.T) {
 	story(t, 3, queueSeeds(), func(w *world) {

@@ -131,6 +131,28 @@ func TestGroupsOnWindowsThatOpenTogether(t *testing.T) {
 	})
 }
 
+// Over these links each window seems to open just before the other ends, which leaves no time for a third limit.
+func TestGroupsOnWindowsAndAThirdLimitOverSlowLinks(t *testing.T) {
+	story(t, 4, queueSeeds(), func(w *world) {
+		w.latency = 2 * ms
+		rules := []bucket.Rule{bucket.FixedWindow(7, sec/4), bucket.FixedWindow(9, sec/4), bucket.SlidingWindow(7, sec/4), bucket.SlidingWindow(10, sec/4)}
+		q, keys := w.overlap(12, func() (rule bucket.Rule) {
+			rule, rules = rules[0], rules[1:]
+			return rule
+		}, func(*task) {})
+		w.run(2 * sec)
+		from := w.now
+		w.run(20 * sec)
+		q.checkServed(func(j *task) time.Duration { return time.Duration(len(j.keys)) * 2 * sec })
+		for _, k := range keys {
+			q.checkRule(k, 20*ms)
+		}
+		for _, k := range keys[:2] { // No turn may be kept so near the edge that it is lost.
+			q.checkUse(k, from, 0.97)
+		}
+	})
+}
+
 func queueSeeds() int {
 	if *soak {
 		return 100
@@ -328,7 +350,7 @@ func TestOverlappingGroupsWithNothingToSpare(t *testing.T) {
 // seconds for each of their limits costs more than 3%. The bound on the wait comes first; see docs/queues.md.
 func TestOverlappingGroupsOnSinglePermits(t *testing.T) {
 	// The control has no groups: a permit's round trips cost little.
-	for groups, least := range map[bool]float64{true: 0.88, false: 0.99} {
+	for groups, least := range map[bool]float64{true: 0.92, false: 0.99} {
 		t.Run(fmt.Sprint("groups ", groups), func(t *testing.T) {
 			story(t, 4, queueSeeds(), func(w *world) {
 				q, keys := w.overlap(24, func() bucket.Rule { return bucket.Concurrency(1, 2*sec) }, func(j *task) {

@@ -19,7 +19,7 @@ import (
 const (
 	// Turns may leave a limit idle for one part in idleShare of the time. That leaves
 	// room, within 3%, for the round trips that any waiter costs.
-	idleShare = 60
+	idleShare = 80
 	// spareTurns is how many whole turns may be lost beyond that share. So a joint waiter
 	// that comes only now and then is served by its age like any other.
 	spareTurns = 2
@@ -31,6 +31,7 @@ const (
 // idleness is what turns have cost a queue.
 type idleness struct {
 	evenAt    clock.Instant // when the idle time so far is down to its share
+	spare     time.Duration // what was left of spareTurns by then, as the time to work it off
 	aloneCost float64       // of the waiters that need no other limit
 }
 
@@ -48,13 +49,14 @@ func (kq *keyQueue) idlePart(op *buckets.Op) float64 {
 
 // noteIdle takes in that a part of op's limit has stood idle for d.
 func (kq *keyQueue) noteIdle(op *buckets.Op, part float64, d time.Duration, now clock.Instant) {
+	spare := min(kq.spare+max(now.Sub(kq.evenAt), 0), kq.fullSpare(op))
+	owed := max(kq.evenAt.Sub(now), 0) + duration(part*idleShare*float64(d)) - spare
 	// A queue remembers more than one handicap works off, since joint waiters tend to come together.
-	owed := max(kq.evenAt.Sub(now), 0) + duration(part*idleShare*float64(d))
-	kq.evenAt = after(now, min(owed, kq.spare(op)+2*kq.maxHandicap(op)))
+	kq.evenAt, kq.spare = after(now, min(max(owed, 0), 2*kq.maxHandicap(op))), max(-owed, 0)
 }
 
-// spare returns how long spareTurns take to work off.
-func (kq *keyQueue) spare(op *buckets.Op) time.Duration {
+// fullSpare returns how long spareTurns take to work off.
+func (kq *keyQueue) fullSpare(op *buckets.Op) time.Duration {
 	rule := &op.Spec.Rule
 	turn := float64(atRate(rule, float64(kq.maxCost)))
 	if rule.Algorithm == bucket.Permits {
@@ -69,7 +71,7 @@ func (kq *keyQueue) handicap(op *buckets.Op, now clock.Instant) time.Duration {
 	if !op.Joint || op.Yields > 0 || kq.evenAt <= now {
 		return 0
 	}
-	return min(max(kq.evenAt.Sub(now)-kq.spare(op), 0), kq.maxHandicap(op))
+	return min(kq.evenAt.Sub(now), kq.maxHandicap(op))
 }
 
 // maxHandicap is some rounds of the waiters that need no other limit. It is more, the more a turn can cost the limit.

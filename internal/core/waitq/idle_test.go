@@ -17,7 +17,7 @@ func TestAJointWaiterIsPassedOnlyWhileIdleTimeIsWorkedOff(t *testing.T) {
 		least, most int // waiters that go before it
 	}{
 		"two turns have been lost": {200 * ms, 0, 2, 2},
-		"a little more has":        {220 * ms, 0, 11, 15},
+		"a little more has":        {215 * ms, 0, 11, 15},
 		"a great deal has":         {3 * s, 0, 24, 26},
 		"a higher priority":        {3 * s, 1, 0, 0},
 	} {

@@ -201,7 +201,7 @@ func (kq *keyQueue) serve(p *buckets.Partition, now clock.Instant, res *buckets.
 		kq.cancel(w.op.Hold, now)
 		return w
 	}
-	if res.Recall {
+	if res.Recall || res.Cramped {
 		res.Status, res.Reason = buckets.Queued, 0
 		return w
 	}
@@ -232,6 +232,7 @@ func (kq *keyQueue) try(p *buckets.Partition, w *waiter, at, now clock.Instant, 
 		p.Apply(&w.op, at, res)
 	}
 	kq.fits = at
+	kq.noteCramped(w, now, res)
 	switch {
 	case res.Status == buckets.Granted:
 		res.Valid = max(0, res.Valid-now.Sub(at))
@@ -259,7 +260,7 @@ func (kq *keyQueue) try(p *buckets.Partition, w *waiter, at, now clock.Instant, 
 func (kq *keyQueue) add(op *buckets.Op, now clock.Instant) *waiter {
 	if len(kq.waiters) == 0 {
 		kq.waiters, kq.maxCost, kq.opens, kq.movedAt = map[buckets.HoldID]*waiter{}, 0, now, now
-		kq.evenAt = now
+		kq.evenAt, kq.spare = now, farOff
 		if op.Resumed {
 			kq.opens = now.Add(resumeDelay)
 		}

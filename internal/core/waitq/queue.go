@@ -194,7 +194,7 @@ func (q *Queues) Next() clock.Instant {
 // work, and leaves Next in the past if there is more.
 //
 // A Granted or Refused result ends the wait. A Queued result does not: it only
-// carries Recall. answer must not keep op or res, or call q.
+// carries Recall or Cramped. answer must not keep op or res, or call q.
 func (q *Queues) Grant(p *buckets.Partition, now clock.Instant, answer func(op *buckets.Op, t Ticket, res *buckets.Result)) {
 	for range stepsPerCall {
 		if q.s == nil || q.Next() > now {

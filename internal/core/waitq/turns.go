@@ -17,6 +17,9 @@ const (
 	// briefTurns is how many turns at a bucket with no burst are cut short; see turn.
 	// Its waiter must have waited for briefAfter whole ones.
 	briefTurns, briefAfter = 3, 6
+	// briefPermits is briefTurns for a limit that runs one job at a time. It takes more tries, since the end
+	// of a job is a guess. They need a crowd that waits for this limit alone, to use what is given up.
+	briefPermits, crowd = 10, 4
 	// paceMemory is about how many grants a queue's pace is the mean of.
 	paceMemory = 16
 	// freeTurn is how long tokens may be kept while the burst has room to go on refilling, so that no rate is lost.
@@ -34,7 +37,7 @@ type turns struct {
 	keptCost float64
 	sweepAt  clock.Instant // when to look for expired turns, if there are any
 
-	// mayBook is when a waiter is next told that its turn is cramped; see noteGrant.
+	// mayBook is when a waiter is next told that its turn is cramped; see noteCramped.
 	mayBook clock.Instant
 
 	movedAt clock.Instant // when a grant was last put to use, or the first waiter came
@@ -57,14 +60,14 @@ type keptTurn struct {
 // Where a kept grant is rate lost, the first few turns are brief: the waiter passes
 // between its queues, and looks for a moment at which they are nearly in step. That takes
 // some turns, so it is asked only of one that has already waited for longer than that.
-// It is no use at a permit: nobody knows when that comes free, so each try costs as much as it gains.
+// Among many permits it is no use: the next comes free at random, however long ago the last one did.
 func (kq *keyQueue) turn(w *waiter, now clock.Instant) time.Duration {
 	rule, stood, yields := &w.op.Spec.Rule, now.Sub(kq.movedAt), w.op.Yields
 	share, loses := atRate(rule, float64(w.op.Cost)), kq.idlePart(&w.op) > 0
 	turn := share
 	switch {
 	case rule.Algorithm == bucket.Permits:
-		turn, loses = max(kq.pace+kq.pace/4, stood), false
+		turn, loses = max(kq.pace+kq.pace/4, stood), rule.Amount/2 < w.op.Cost && kq.aloneCost >= crowd*float64(w.op.Cost)
 	case isWindow(rule):
 		turn = rule.Period
 	case !loses:
@@ -79,6 +82,10 @@ func (kq *keyQueue) turn(w *waiter, now clock.Instant) time.Duration {
 		turn = share
 	case sliding:
 		turn = grown(turn, stood, yields-1)
+	case rule.Algorithm == bucket.Permits && yields < briefPermits:
+		turn = kq.pace / 2
+	case rule.Algorithm == bucket.Permits:
+		turn = grown(turn, stood, yields-briefPermits)
 	case yields < briefTurns:
 		turn = share / 3
 	default:
@@ -100,8 +107,8 @@ func grown(turn, stood time.Duration, yields uint8) time.Duration {
 // cost ahead. The permits' expiry says little, since they are renewed and released.
 func (t *turns) permitEstimate(w *waiter, ahead float64, now clock.Instant) time.Duration {
 	stood := now.Sub(t.movedAt)
-	next := stood // A queue that is overdue is taken to be half way.
-	if stood < t.pace {
+	next := stood // A queue that is long overdue is taken to be half way.
+	if stood/2 < t.pace {
 		next = max(t.pace-stood, t.pace/4)
 	}
 	return max(next+duration(ahead/float64(w.op.Cost)*float64(max(stood, t.pace))), minRetry)
@@ -112,13 +119,18 @@ func (t *turns) moved(now clock.Instant) {
 	t.pace, t.movedAt = t.pace+(now.Sub(t.movedAt)-t.pace)/time.Duration(t.moves), now
 }
 
-// noteGrant takes in that w has been granted res.
-func (kq *keyQueue) noteGrant(w *waiter, now clock.Instant, res *buckets.Result) {
+// noteCramped decides whether the first waiter, w, is told that its turn is cramped. It is told before
+// the grant if it keeps no other turn, since a gap between slots is lost in the time it takes to give it back.
+func (kq *keyQueue) noteCramped(w *waiter, now clock.Instant, res *buckets.Result) {
 	// A cramped turn that is given up passes to the next waiter. If they all booked at once, later
 	// waiters of a higher priority or another fair key would be behind them, and cramped by them for ever.
-	if res.Cramped = res.Cramped && now >= kq.mayBook; res.Cramped {
+	if res.Cramped = res.Cramped && now >= kq.mayBook && (res.Status == buckets.Granted || !w.op.Returning); res.Cramped {
 		kq.mayBook = after(now, atRate(&w.op.Spec.Rule, 2*float64(w.op.Cost)))
 	}
+}
+
+// noteGrant takes in that w has been granted res.
+func (kq *keyQueue) noteGrant(w *waiter, now clock.Instant, res *buckets.Result) {
 	if res.Turn == 0 {
 		kq.moved(now)
 		return

@@ -177,33 +177,53 @@ func (t *outcomes) lock(id roster.ID) *session {
 	}
 }
 
-// each visits, under its session's lock, every known outcome whose partition matches.
-func (t *outcomes) each(match func(partition int) bool, visit func(id roster.ID, call uint64, o *outcome)) {
+// eachPage visits every page under its session's lock, with the number of its first slot.
+func (t *outcomes) eachPage(visit func(id roster.ID, first int, pg *page)) {
 	for _, s := range t.all() {
 		s.mu.Lock()
 		for at, pg := range s.pages {
-			for i := 0; pg != nil && i < pageSlots; i++ {
-				if o := &pg.slots[i]; match(int(pg.partitions[i])) && o.known {
-					visit(s.id, protocol.CallNumber(o.serial, at*pageSlots+i), o)
-				}
+			if pg != nil {
+				visit(s.id, at*pageSlots, pg)
 			}
 		}
 		s.mu.Unlock()
 	}
 }
 
-func only(partition uint16) func(int) bool { return func(p int) bool { return p == int(partition) } }
+// each visits a partition's known outcomes. Every snapshot and reset makes this scan, so it calls nothing for the other slots.
+func (t *outcomes) each(partition uint16, visit func(id roster.ID, call uint64, o *outcome)) {
+	t.eachPage(func(id roster.ID, first int, pg *page) {
+		for i, p := range &pg.partitions {
+			if o := &pg.slots[i]; p == partition && o.known {
+				visit(id, protocol.CallNumber(o.serial, first+i), o)
+			}
+		}
+	})
+}
 
-// drop forgets the outcomes of copies that are dropped or replaced. The serial
-// numbers stay, since they say only how far the forwarder has got.
-func (t *outcomes) drop(match func(partition int) bool) {
-	t.each(match, func(_ roster.ID, _ uint64, o *outcome) { *o = outcome{serial: o.serial} })
+// forget keeps only the serial number, which says no more than how far the forwarder has got.
+func (o *outcome) forget() { *o = outcome{serial: o.serial} }
+
+// drop forgets the outcomes of a copy that is dropped or replaced.
+func (t *outcomes) drop(partition uint16) {
+	t.each(partition, func(_ roster.ID, _ uint64, o *outcome) { o.forget() })
+}
+
+// dropAll is drop for many partitions, in one scan.
+func (t *outcomes) dropAll(match func(partition int) bool) {
+	t.eachPage(func(_ roster.ID, _ int, pg *page) {
+		for i, p := range &pg.partitions {
+			if match(int(p)) {
+				pg.slots[i].forget()
+			}
+		}
+	})
 }
 
 // void leaves the outcomes on a key that has been reset with nothing to undo.
 // Giving their units back now would take them off what was spent since.
 func (t *outcomes) void(partition uint16, key uint32) {
-	t.each(only(partition), func(_ roster.ID, _ uint64, o *outcome) {
+	t.each(partition, func(_ roster.ID, _ uint64, o *outcome) {
 		if o.key == key {
 			o.units = 0
 		}

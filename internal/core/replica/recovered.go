@@ -146,7 +146,7 @@ func (r *Replica) Abandon(next roster.Identity, now clock.Instant) {
 		r.drop(p)
 		p.mu.Unlock()
 	}
-	r.outcomes.drop(func(int) bool { return true })
+	r.outcomes.dropAll(func(int) bool { return true })
 	r.incomplete.Store(0)
 	r.transfers.reset()
 	r.abandonHorizons()

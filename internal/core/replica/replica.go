@@ -214,7 +214,7 @@ func (r *Replica) Install(to Placement, now clock.Instant) {
 		}
 		p.mu.Unlock()
 	}
-	r.outcomes.drop(func(partition int) bool { return dropped[partition] })
+	r.outcomes.dropAll(func(partition int) bool { return dropped[partition] })
 	r.solitary.Store(solitary)
 	r.view, r.member = next, to.Member
 	r.transfers.request(r, now)

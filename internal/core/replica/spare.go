@@ -40,7 +40,7 @@ func (r *Replica) setAside(p *partition, now clock.Instant) {
 		r.incomplete.Add(-1)
 	}
 	r.drop(p)
-	r.outcomes.drop(only(p.index))
+	r.outcomes.drop(p.index)
 }
 
 // listSpares adds p's new spares to the recovered state. The caller holds r.mu too.

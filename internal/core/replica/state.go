@@ -42,7 +42,7 @@ func (r *Replica) copyOf(p *partition) copyOf { return copyOf{p.index, &p.bucket
 // snapshot returns the whole state.
 func (c copyOf) snapshot(now clock.Instant) []byte {
 	state := c.buckets.Snapshot(nil, now)
-	c.outcomes.each(only(c.partition), func(id roster.ID, call uint64, o *outcome) {
+	c.outcomes.each(c.partition, func(id roster.ID, call uint64, o *outcome) {
 		state = appendOutcome(state, id, call, o, false, now)
 	})
 	return state
@@ -50,7 +50,7 @@ func (c copyOf) snapshot(now clock.Instant) []byte {
 
 func (c copyOf) clear() {
 	c.buckets.Clear()
-	c.outcomes.drop(only(c.partition))
+	c.outcomes.drop(c.partition)
 }
 
 // load takes in state that was written at the given instant. With merge, each

@@ -30,6 +30,10 @@ func (m *Membership) lead(now clock.Instant) {
 	if m.view == nil || m.awake < m.vote.retryAt || !m.leads() {
 		return
 	}
+	// Whoever reopens a cluster dates all its saved state, so it first hears the clocks of those that start with it.
+	if !m.member && len(m.view.Members) > 1 && m.awake-started < foundAfter {
+		return
+	}
 	may, quorum := m.mayDecide(m.present)
 	if !may || !quorum && m.awake-m.lastAlone < m.branchDelay() {
 		return

@@ -173,9 +173,12 @@ const (
 	maxTickGap = 200 * time.Millisecond
 )
 
+// started is awake at first. It is far from 0, which stands for never.
+const started = time.Hour
+
 // New returns the membership of a node that knows no one yet.
 func New(cfg Config) *Membership {
-	m := &Membership{Config: cfg, byID: map[roster.ID]*peer{}, awake: time.Hour}
+	m := &Membership{Config: cfg, byID: map[roster.ID]*peer{}, awake: started}
 	m.recall()
 	return m
 }

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"slices"
 	"testing"
 	"time"
@@ -156,6 +157,22 @@ func TestAStepGoesAheadOfTheWritesThatItDates(t *testing.T) {
 		holders[0].kill()
 		w.run(sec)
 		w.want(refused, others[0], k, 0, 10)
+	})
+}
+
+// The older of two is a quorum by itself, so it could reopen the cluster before it has heard of any other clock.
+func TestARestartComparesClocksBeforeItReopensTheCluster(t *testing.T) {
+	withDisks(t, 2, 8, func(w *world) {
+		k, both := w.alignedKey(day), w.running()
+		w.want(admitted, both[0], k, 0, 10)
+		w.run(2 * sec)
+		older := slices.MinFunc(both, func(a, b *process) int { return cmp.Compare(a.id, b.id) }).host
+		w.killAll(0)
+		w.jumpClock(older, day)
+		w.start(older)
+		w.run(50 * ms)
+		w.startAll(ms)
+		w.want(refused, w.running()[0], k, 0, 10)
 	})
 }
 

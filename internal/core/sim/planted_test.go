@@ -169,6 +169,11 @@ func plantedBugs() []plantedBug {
 			"AStepGoesAhead", "admitted, want refused",
 		},
 		{
+			"reopen a cluster on one clock", "membership/lead.go",
+			"m.awake-started < foundAfter {", "m.awake-started < foundAfter && !BUG {",
+			"ARestartComparesClocks", "admitted, want refused",
+		},
+		{
 			"follow a minority's clocks", "membership/membership.go",
 			"if !m.healthy {\n\t\tm.calendar", "if !m.healthy && !BUG {\n\t\tm.calendar",
 			"AMinorityFollowsNoClocks", "admitted, want refused",

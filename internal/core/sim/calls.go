@@ -28,6 +28,7 @@ type key struct {
 	hash      uint64
 	partition int
 	hot       bool     // leases are expected
+	surges    bool     // its last units may be leased
 	claimed   bool     // by a group or a waiter
 	adjusted  bool     // by a charge, refund, reset or pause
 	binding   *binding // nil unless the key is of horizons.go
@@ -37,7 +38,7 @@ type key struct {
 
 func (k *key) String() string { return k.spec.Name + "/" + k.name }
 
-func (k *key) hasHolds() bool { return k.hot || k.claimed }
+func (k *key) hasHolds() bool { return k.hot || k.claimed || k.surges && k.spec.Rule.LocalFirst }
 
 // lifelong reports whether the key gets nothing back during a run, so that
 // every unit lost or given twice shows in its total.

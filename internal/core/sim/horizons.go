@@ -188,12 +188,16 @@ func (w *world) checkBinding(k *key) {
 }
 
 // outwaitLostHorizons lets the debts and slots end that were given up with their holders, since their keys stay in doubt meanwhile.
+// A key counts as spent as of its horizon, so it then has to refill.
 func (w *world) outwaitLostHorizons() {
+	var refill time.Duration
 	for _, k := range w.keys {
 		if k.binding != nil && len(w.givenUp[k.partition]) > 0 && len(w.callable()) > 0 {
 			w.run(min(w.callable()[0].horizonLeft(k), buckets.ShortRefill))
+			refill = 2 * boundPeriod // an aligned window may have been open on a clock that is ahead
 		}
 	}
+	w.run(refill)
 }
 
 // askBoundKeys checks each bound key once more, for checkBindingEnds.

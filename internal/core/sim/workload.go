@@ -175,6 +175,9 @@ func (l *load) surges() {
 	keys := slices.Concat(
 		w.newKeys(1, "surge-tokens", bucket.TokenBucket(36, sec, 72)), w.newKeys(1, "surge-fixed", bucket.FixedWindow(72, 2*sec)),
 		w.newKeys(1, "surge-aligned", aligned), w.newKeys(1, "surge-sliding", bucket.SlidingWindow(72, 2*sec)))
+	for _, k := range keys {
+		k.surges = true
+	}
 	l.every(8*ms, func(p *process) {
 		p.ask(&call{keys: []*key{keys[int(w.now/sec)%len(keys)]}, cost: 1 + w.rand.Int64N(2)})
 	})

@@ -101,7 +101,10 @@ class MiddlewareCases:
         self.assertEqual(self.open(tenant=tenant).status, 200)
 
     def body(self, slow):
-        self.handled += 1
+        self.handled += 1  # Not in the generator, which may first run after the caller has the headers.
+        return self.chunks(slow)
+
+    def chunks(self, slow):
         yield b"hel"
         if slow:
             self.finish.wait()

@@ -67,15 +67,16 @@ func Dial(ctx context.Context, cfg Config) (*Client, error) {
 	cfg.FailoverWait, cfg.Logger = cmp.Or(cfg.FailoverWait, time.Second), cmp.Or(cfg.Logger, slog.Default())
 	id, now := rand.Uint64()|protocol.ClientBit, clock.New()
 	c, counts, ready := new(Client), stats.New(nil), make(chan struct{})
-	r := router.New(router.Config{
-		ID: id, FailoverWait: cfg.FailoverWait, Seed: rand.Uint64(), Log: cfg.Logger, Alarm: now.Alarm, Wall: now.Wall,
-		Ready: func() { close(ready) }, Count: limiter.CountBulk(counts), Counts: func() []byte { return counts.Export(nil) },
-		Reply: c.admin.Pending.Deliver, Policy: sharing.From(ctx),
-	})
-	d, err := newDialer(cfg, id, r, now)
+	d, err := newDialer(cfg, id, now)
 	if err != nil {
 		return nil, err
 	}
+	r := router.New(router.Config{
+		ID: id, FailoverWait: cfg.FailoverWait, Seed: rand.Uint64(), Log: cfg.Logger, Alarm: now.Alarm, Wall: now.Wall,
+		Ready: func() { close(ready) }, Count: limiter.CountBulk(counts), Counts: func() []byte { return counts.Export(nil) },
+		Reply: c.admin.Pending.Deliver, Policy: sharing.From(ctx), Changed: d.wake,
+	})
+	d.router = r
 	c.calls = limiter.Caller{Clock: now, Policy: r.Policy, Forwarder: r.Forwarder, Stats: counts, Observer: cfg.Observer, Publish: c.publish}
 	running, stop := context.WithCancel(context.Background())
 	c.router, c.admin.Router, c.admin.Closed = r, r, running.Done()

@@ -34,6 +34,7 @@ type dialer struct {
 	seeds   []seed
 	config  transport.ClientConfig
 	refused chan error // of this client's credentials or version
+	woken   chan struct{}
 
 	loopbackOnly bool // The token has nothing to protect it on a network.
 
@@ -56,11 +57,11 @@ type seed struct {
 	addrs []netip.AddrPort // as last looked up
 }
 
-func newDialer(cfg Config, self roster.ID, r *router.Router, c *clock.Clock) (*dialer, error) {
+func newDialer(cfg Config, self roster.ID, c *clock.Clock) (*dialer, error) {
 	if len(cfg.Addrs) == 0 {
 		return nil, errors.New("rlnode: Addrs: name at least one node")
 	}
-	d := &dialer{router: r, clock: c, log: cfg.Logger, refused: make(chan error, 1)}
+	d := &dialer{clock: c, log: cfg.Logger, refused: make(chan error, 1), woken: make(chan struct{}, 1)}
 	for _, addr := range cfg.Addrs {
 		host, port, err := transport.SplitAddr(addr, defaultPort)
 		if err != nil || host == "" {
@@ -86,8 +87,8 @@ func (d *dialer) run(ctx context.Context) {
 	var streams sync.WaitGroup
 	defer streams.Wait()
 	dials, ended := router.NewDials[netip.AddrPort](d.router), make(chan netip.AddrPort)
-	ticker := time.NewTicker(router.DialEvery)
-	defer ticker.Stop()
+	timer := time.NewTimer(0)
+	defer timer.Stop()
 	for {
 		if dials.LookUpDue(d.clock.Now()) {
 			d.lookUp(ctx)
@@ -108,13 +109,24 @@ func (d *dialer) run(ctx context.Context) {
 				d.dial(ctx, addr, free)
 			})
 		}
+		now := d.clock.Now()
+		timer.Reset(dials.Next(now).Sub(now))
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-timer.C:
+		case <-d.woken:
 		case addr := <-ended:
 			dials.Ended(addr, d.clock.Now())
 		}
+	}
+}
+
+// wake has run look again at what is wanted. It never blocks.
+func (d *dialer) wake() {
+	select {
+	case d.woken <- struct{}{}:
+	default:
 	}
 }
 

@@ -10,10 +10,8 @@ import (
 )
 
 const (
-	// DialEvery is how often a client should call Dials.Due. An address is
-	// dialled again after this long, doubling up to maxRedial.
-	DialEvery = 20 * time.Millisecond
-	maxRedial = time.Second
+	// An address is dialled again after minRedial, doubling up to maxRedial.
+	minRedial, maxRedial = 20 * time.Millisecond, time.Second
 	// Names are looked up this often, and every maxRedial while there is no source.
 	lookUpEvery = 5 * time.Second
 )
@@ -71,6 +69,20 @@ func (d *Dials[Addr]) Due(wanted []Addr, now clock.Instant) (due []Addr) {
 	return due
 }
 
+// Next returns when to call Due again. Call it sooner after Ended and Config.Changed.
+func (d *Dials[Addr]) Next(now clock.Instant) clock.Instant {
+	next := now.Add(maxRedial)
+	if lookUp := d.lookedUp.Add(maxRedial); lookUp > now {
+		next = min(next, lookUp)
+	}
+	for _, t := range d.targets {
+		if !t.busy {
+			next = min(next, t.after)
+		}
+	}
+	return next
+}
+
 // Ended says that a dial has failed, that its stream has ended, or that its
 // node is leaving. Call it once for each address that Due returned.
 func (d *Dials[Addr]) Ended(addr Addr, now clock.Instant) {
@@ -78,6 +90,6 @@ func (d *Dials[Addr]) Ended(addr Addr, now clock.Instant) {
 	if now.Sub(t.after) > maxRedial { // It worked for a while.
 		t.pause = 0
 	}
-	t.pause = min(max(2*t.pause, DialEvery), maxRedial)
+	t.pause = min(max(2*t.pause, minRedial), maxRedial)
 	t.busy, t.after = false, now.Add(t.pause)
 }

@@ -40,6 +40,8 @@ type Config struct {
 	Wall func() (clock.Instant, time.Time)
 	// Ready is called once, when calls can first be answered.
 	Ready func()
+	// Changed says that there may be an address to dial: the roster is new, or a stream has ended.
+	Changed func()
 
 	// The rest may be nil.
 

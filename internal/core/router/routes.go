@@ -230,6 +230,7 @@ func (r *Router) setView(v *roster.View, now clock.Instant) {
 		}
 	}
 	r.view, r.routes = v, routes
+	r.cfg.Changed()
 	r.Forwarder.SetView(v, old != nil && v.Follows(old.Roster), now)
 	r.reroute(now)
 }

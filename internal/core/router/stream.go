@@ -65,6 +65,7 @@ func (s *Stream) Close(now clock.Instant) {
 	s.answered = false
 	r.streams = slices.DeleteFunc(r.streams, func(other *Stream) bool { return other == s })
 	r.links.Close(s.conn)
+	r.cfg.Changed()
 	r.reroute(now)
 	if r.view == nil || r.view.Find(s.id()) == nil {
 		r.links.Forget(s.id())

@@ -27,6 +27,7 @@ type client struct {
 	// one node relays for all the others.
 	balanced bool
 	seeds    []string // as last looked up
+	rounds   int      // of keepDialling, so that only the last one's timer counts
 }
 
 // addClientHost returns a new address for a client.
@@ -42,6 +43,7 @@ func (w *world) startClient(h *host, balanced bool) *process {
 	r := router.New(router.Config{
 		ID: p.id, FailoverWait: failoverWait, Seed: w.rand.Uint64(), Log: p.logger(), Alarm: p.alarm,
 		Wall: func() (clock.Instant, time.Time) { return p.now(), p.wall() }, Ready: func() { p.started = true },
+		Changed: func() { p.after(0, p.keepDialling) },
 	})
 	p.client = &client{router: r, dials: router.NewDials[string](r), balanced: balanced}
 	p.forwarder, p.rules, p.tick = r.Forwarder, r.Policy, r.Tick
@@ -61,9 +63,20 @@ func (p *process) keepDialling() {
 		wanted = slices.Concat(c.seeds, c.router.Unconnected())
 	}
 	for _, addr := range c.dials.Due(wanted, p.now()) {
-		p.dialNode(addr, sync.OnceFunc(func() { p.after(0, func() { c.dials.Ended(addr, p.now()) }) }))
+		p.dialNode(addr, sync.OnceFunc(func() {
+			p.after(0, func() {
+				c.dials.Ended(addr, p.now())
+				p.keepDialling()
+			})
+		}))
 	}
-	p.after(router.DialEvery, p.keepDialling)
+	c.rounds++
+	round := c.rounds
+	p.after(c.dials.Next(p.now()).Sub(p.now()), func() {
+		if round == c.rounds {
+			p.keepDialling()
+		}
+	})
 }
 
 // dialNode calls ended when the address may be dialled again.

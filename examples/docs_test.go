@@ -81,14 +81,17 @@ func TestTheRecipesShowTheWholeExampleFile(t *testing.T) {
 }
 
 func TestEveryPagesLimitsParseAndLinksLeadSomewhere(t *testing.T) {
-	readme := read(t, "../README.md")
-	for _, from := range pages(t) {
+	readme, all, headings := read(t, "../README.md"), pages(t), map[string][]string{}
+	for _, p := range all {
+		headings[p.Name] = anchors(p)
+	}
+	for _, from := range all {
 		limitsIn(t, from)
 		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(#[^)]*)?\)`).FindAllStringSubmatch(from.Prose, -1) {
 			to, anchor := path.Join(path.Dir(from.Name), cmp.Or(link[1], path.Base(from.Name))), link[2]
 			if _, err := os.Stat("../" + to); err != nil {
 				t.Errorf("%s: %v", from.Name, err)
-			} else if anchor != "" && !slices.Contains(anchors(page(t, to)), anchor) {
+			} else if anchor != "" && !slices.Contains(headings[to], anchor) {
 				t.Errorf("%s: %s has no heading %s", from.Name, to, anchor)
 			}
 		}

@@ -339,7 +339,7 @@ func churn(t *testing.T, nodes []*node.Node, visits int, visit func(name string)
 
 func TestJoinsAndLeavesUnderLoadChargeExactly(t *testing.T) {
 	onCluster(t, 2, node.Config{}, func(t *testing.T, network *nodetest.Network, nodes []*node.Node) {
-		admitted, charged, failed := churn(t, nodes, 20, func(name string) *node.Node { return network.Start(t, name, node.Config{}) })
+		admitted, charged, failed := churn(t, nodes, visitsInMemory, func(name string) *node.Node { return network.Start(t, name, node.Config{}) })
 		if admitted < 1000 || charged != admitted || failed > 0 {
 			t.Errorf("%d were admitted, %d charged and %d failed", admitted, charged, failed)
 		}

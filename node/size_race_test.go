@@ -3,4 +3,4 @@
 package node_test
 
 // Seven full-size nodes in one process are slow under the race detector.
-const visitsOverSockets = 1
+const visitsOverSockets, visitsInMemory = 1, 5

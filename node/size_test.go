@@ -2,4 +2,4 @@
 
 package node_test
 
-const visitsOverSockets = 20
+const visitsOverSockets, visitsInMemory = 20, 20

@@ -11,6 +11,7 @@
 package forward
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -65,6 +66,8 @@ type Forwarder struct {
 	fallback buckets.Partition
 	// unsettledUntil is the end of the time after a stream broke in which requests are repeated.
 	unsettledUntil clock.Instant
+	lastStart      clock.Instant // of a transaction, or else the first scan
+	resting        bool
 
 	shed atomic.Int64 // See ShedByOwners.
 }
@@ -75,7 +78,10 @@ type view struct {
 	peers []*protocol.Peer
 }
 
-const scanEvery = 50 * time.Millisecond
+const (
+	scanEvery = 50 * time.Millisecond
+	restAfter = time.Second
+)
 
 // New returns a Forwarder that has no roster yet.
 func New(cfg Config) *Forwarder {
@@ -201,12 +207,17 @@ func (f *Forwarder) Tick(now clock.Instant) {
 	defer f.unlock()
 	f.retryDelayed(now, now)
 	f.sendReports(now)
-	if now < f.nextScan {
+	due := now >= f.nextScan
+	if due {
+		f.nextScan, f.lastStart = now.Add(scanEvery), cmp.Or(f.lastStart, now)
+		f.resting = f.Local == nil && now.Sub(f.lastStart) >= restAfter && f.idle()
+	}
+	if !f.resting {
 		f.Alarm(f.nextScan)
+	}
+	if !due {
 		return
 	}
-	f.nextScan = now.Add(scanEvery)
-	f.Alarm(f.nextScan)
 	// A process that was frozen has answers waiting to be read: a request fails
 	// only on the second scan that finds it overdue.
 	for _, ref := range f.dueRequests(now) {
@@ -264,5 +275,17 @@ func (f *Forwarder) Pending(by clock.Instant) bool {
 func (f *Forwarder) Idle() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	return f.idle()
+}
+
+func (f *Forwarder) idle() bool {
 	return len(f.calls.free) == len(f.calls.slots) && !slices.ContainsFunc(f.delayed, delay.live) && len(f.hot.keys) == 0
+}
+
+// Resting reports whether this is a client that has been idle for a while.
+// It then sets no alarm until its next transaction starts.
+func (f *Forwarder) Resting() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.resting
 }

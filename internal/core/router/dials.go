@@ -2,6 +2,7 @@ package router
 
 import (
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -12,6 +13,9 @@ import (
 const (
 	// An address is dialled again after minRedial, doubling up to maxRedial.
 	minRedial, maxRedial = 20 * time.Millisecond, time.Second
+	// Each resting client puts off its dials by its own part of this, for as long as it has a node
+	// that is staying. A node that comes back then meets the clients that have calls first.
+	restingSpread = 3 * time.Second
 	// Names are looked up this often, and every maxRedial while there is no source.
 	lookUpEvery = 5 * time.Second
 )
@@ -23,6 +27,8 @@ type Dials[Addr comparable] struct {
 	targets  map[Addr]*target
 	view     *roster.View // at the last call of Due
 	lookedUp clock.Instant
+	spread   time.Duration // this client's part of restingSpread
+	lag      time.Duration // that or none, at the last call of Due
 }
 
 // target is an address that is being dialled, or is to be again.
@@ -34,7 +40,8 @@ type target struct {
 
 // NewDials returns the schedule for r's streams.
 func NewDials[Addr comparable](r *Router) *Dials[Addr] {
-	return &Dials[Addr]{router: r, targets: map[Addr]*target{}}
+	spread := time.Duration(rand.New(rand.NewPCG(r.cfg.Seed, 2)).Int64N(int64(restingSpread)))
+	return &Dials[Addr]{router: r, targets: map[Addr]*target{}, spread: spread}
 }
 
 // LookUpDue reports whether the names should be resolved again. Call LookedUp after that.
@@ -57,13 +64,16 @@ func (d *Dials[Addr]) Due(wanted []Addr, now clock.Instant) (due []Addr) {
 			t.pause, t.after = 0, now
 		}
 	}
+	if d.lag = 0; d.router.unhurried.Load() {
+		d.lag = d.spread
+	}
 	maps.DeleteFunc(d.targets, func(addr Addr, t *target) bool { return !t.busy && !slices.Contains(wanted, addr) })
 	for _, addr := range wanted {
 		if d.targets[addr] == nil {
 			d.targets[addr] = &target{after: now}
 		}
-		if t := d.targets[addr]; !t.busy && now >= t.after {
-			t.busy, due = true, append(due, addr)
+		if t := d.targets[addr]; !t.busy && now >= t.after.Add(d.lag) {
+			t.busy, t.after, due = true, now, append(due, addr)
 		}
 	}
 	return due
@@ -77,7 +87,7 @@ func (d *Dials[Addr]) Next(now clock.Instant) clock.Instant {
 	}
 	for _, t := range d.targets {
 		if !t.busy {
-			next = min(next, t.after)
+			next = min(next, t.after.Add(d.lag))
 		}
 	}
 	return next

@@ -17,6 +17,9 @@ type following struct {
 	since    []byte // what the source has pushed since the pull's page was first asked for
 }
 
+// steady reports whether the client has all that its source had at the last pong.
+func (f *following) steady() bool { return f.caughtUp && !f.differed && f.pull == nil }
+
 // follow acts on the source's pong.
 func (r *Router) follow(pong protocol.PongBody, now clock.Instant) {
 	f, own := &r.following, r.Policy.Digests()

@@ -13,6 +13,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rlnode/rlnode/internal/clock"
@@ -40,7 +41,7 @@ type Config struct {
 	Wall func() (clock.Instant, time.Time)
 	// Ready is called once, when calls can first be answered.
 	Ready func()
-	// Changed says that there may be an address to dial: the roster is new, or a stream has ended.
+	// Changed says that there may be an address to dial: the roster is new, a stream has ended, or dials can wait no longer.
 	Changed func()
 
 	// The rest may be nil.
@@ -68,6 +69,8 @@ type Router struct {
 	// applying is held while what a source has sent goes into Policy, which can take
 	// a while. It keeps a former source's word from landing after the present one's.
 	applying sync.Mutex
+	// unhurried says that the client is resting, and has a source that is not leaving.
+	unhurried atomic.Bool
 
 	mu      sync.Mutex
 	view    *roster.View
@@ -79,6 +82,8 @@ type Router struct {
 	// uses counts the pings that chose a route. A node answers the way that the
 	// highest came, since pings by two routes may overtake each other.
 	uses      uint64
+	resting   bool   // as the forwarder was at the last tick
+	beats     uint64 // rounds of pings
 	nextPing  clock.Instant
 	nextProbe clock.Instant
 	noSource  int // pings since there was a source
@@ -103,6 +108,8 @@ func New(cfg Config) *Router {
 func (r *Router) Tick(now clock.Instant) {
 	r.mu.Lock()
 	due := now >= r.nextPing
+	r.resting = r.Forwarder.Resting()
+	r.noteHurry()
 	if due {
 		r.nextPing = now.Add(pingEvery)
 		r.pingAll()
@@ -110,13 +117,21 @@ func (r *Router) Tick(now clock.Instant) {
 		r.registry.SetWall(r.cfg.Wall())
 		r.registry.Collect()
 	}
-	r.probeRelays(now)
+	if !r.resting {
+		r.probeRelays(now)
+	}
 	r.cfg.Alarm(r.nextPing)
 	r.mu.Unlock()
 	r.Policy.Expire(now)
 	r.Forwarder.Tick(now)
 	if due {
 		r.Report()
+	}
+}
+
+func (r *Router) noteHurry() {
+	if unhurried := r.resting && r.source.fitness() == fittest; r.unhurried.Swap(unhurried) && !unhurried {
+		r.cfg.Changed()
 	}
 }
 

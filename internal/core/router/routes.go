@@ -13,6 +13,10 @@ import (
 // was frozen does not blame the nodes.
 const (
 	pingEvery = 200 * time.Millisecond
+	// A resting client sends a route that works only one ping in restingBeats, since pings are all that
+	// it costs a node. That is within the second after which a node lets a quiet stream be replaced.
+	// A call ends the rest, so it waits no longer for a failure to be noticed than one that came with the failure.
+	restingBeats = 4
 	// A stream or relay that has missed more than cutAfter is not used.
 	cutAfter = 4
 	// Calls fail at once when there has been no source for more than downAfter.
@@ -47,10 +51,15 @@ func (r *Router) streamTo(id roster.ID) *Stream {
 }
 
 func (r *Router) pingAll() {
+	r.beats++
 	r.noSource++
+	skip := r.resting && r.beats%restingBeats != 0 && r.following.steady()
 	for _, s := range r.streams {
 		if s.conn.Peer.Heard() && s.answered {
 			s.missed = 0
+		}
+		if skip && s.missed == 0 && s.fitness() == fittest {
+			continue
 		}
 		if s.missed++; s.missed > hangUpAfter {
 			s.socket.HangUp()
@@ -58,7 +67,7 @@ func (r *Router) pingAll() {
 		r.ping(s)
 	}
 	for _, rt := range r.routes {
-		if rt.relay != nil {
+		if rt.relay != nil && (!skip || rt.missed > 0 || !rt.relayed) {
 			rt.missed++
 			r.pingThroughRelay(rt)
 		}
@@ -126,6 +135,7 @@ func (r *Router) reroute(now clock.Instant) {
 	if best != nil {
 		r.noSource = 0
 	}
+	r.noteHurry()
 	r.Forwarder.SetDown(r.noSource > downAfter, now)
 	complete := r.sourced && r.view != nil && !r.view.Closed
 	for _, rt := range r.routes {

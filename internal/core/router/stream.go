@@ -81,6 +81,8 @@ func (s *Stream) send(kind protocol.Control, body []byte) { s.conn.Send(s.id(), 
 
 func (s *Stream) good() bool { return s.answered && s.missed <= cutAfter }
 
+const fittest = 2
+
 // fitness ranks s as the source; 0 will not do.
 func (s *Stream) fitness() int {
 	switch {
@@ -89,7 +91,7 @@ func (s *Stream) fitness() int {
 	case s.pong.Leaving:
 		return 1
 	}
-	return 2
+	return fittest
 }
 
 // handler is a stream as a protocol.Handler.

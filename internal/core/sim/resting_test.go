@@ -1,0 +1,66 @@
+package sim
+
+import (
+	"testing"
+	"time"
+)
+
+// forRestingClients tells of a client that has made no call for a while. wake makes it call steadily.
+func forRestingClients(t *testing.T, tell func(w *world, client *process, wake func())) {
+	for name, balanced := range map[string]bool{"direct": false, "behind a balancer": true} {
+		t.Run(name, func(t *testing.T) {
+			story(t, 3, 4, func(w *world) {
+				client, l, keys := w.dial(balanced), &load{w: w}, w.budgetKeys(16)
+				w.run(2*sec + w.between(0, sec))
+				tell(w, client, func() {
+					l.steadily(client.host, 4*ms, func(p *process) { p.ask(&call{keys: []*key{pick(w, keys)}}) })
+				})
+				w.conclude(l)
+			})
+		})
+	}
+}
+
+func TestARestingClientPingsLess(t *testing.T) {
+	forRestingClients(t, func(w *world, client *process, wake func()) {
+		frames := func(during time.Duration) (sent int) {
+			w.overhear = func(e *end, frame []byte) {
+				if control, _ := partsOf(frame); len(control) > 0 && e.far.process == client {
+					sent++
+				}
+			}
+			w.run(during)
+			w.overhear = nil
+			return sent
+		}
+		resting := frames(8 * sec)
+		wake()
+		if busy := frames(8 * sec); resting < 8 || 3*resting > busy {
+			w.fail("it pinged %d times at rest, and %d times with calls", resting, busy)
+		}
+	})
+}
+
+func TestARestingClientFollowsADeployToNewAddresses(t *testing.T) {
+	forRestingClients(t, func(w *world, _ *process, wake func()) {
+		for _, p := range w.running() {
+			w.redeploy(p, w.move)
+		}
+		w.run(w.between(0, sec))
+		wake()
+		w.run(sec)
+		w.checkAnswers(0, maxGracefulPause)
+	})
+}
+
+func TestARestingClientWaitsNoLongerForACutToBeNoticed(t *testing.T) {
+	forRestingClients(t, func(w *world, client *process, wake func()) {
+		heal := w.sever(client, client.openEnds()[0].far.process, true)
+		w.run(w.between(0, sec))
+		at := w.now
+		wake()
+		w.run(maxOutage + sec)
+		w.checkAnswers(at+maxOutage, maxGracefulPause)
+		heal()
+	})
+}

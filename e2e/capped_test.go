@@ -79,7 +79,7 @@ func startCapped(t *testing.T, c containers) []*capped {
 			if t.Failed() {
 				t.Logf("the log of node %d ends:\n%s", i, tail(n.log(t)))
 			}
-			docker(t, "rm", "--force", n.id)
+			docker(t, "rm", "--force", "--volumes", n.id)
 		})
 		n.locate(t)
 		n.http, n.grpc = n.ip+":7421", n.ip+":7422"

@@ -14,7 +14,7 @@ import (
 	"github.com/rlnode/rlnode/internal/cli/localcluster"
 )
 
-// isolatedBinary is the variable that names the rlnode under test to a test process that isolate has started.
+// isolatedBinary is the variable that names the rlnode under test to a test process that another has started.
 const isolatedBinary = "E2E_ISOLATED_BINARY"
 
 // isolate runs body in a second test process, which has network, mount and
@@ -37,21 +37,26 @@ func isolate(t *testing.T, body func(t *testing.T)) {
 	if out := run(t, command("", "unshare", append(namespaces, "nft", "list", "ruleset")...)); out.status != 0 {
 		missing(t, "needs namespaces and nftables: %s", out.stderr)
 	}
-	self, err := os.Executable()
-	must(t, err)
-	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	cmd := command("", "unshare", append(namespaces, self, "-test.v", "-test.timeout=4m", "-test.run="+only)...)
+	cmd := command("", "unshare", append(namespaces, thisTest(t)...)...)
 	flag.Visit(func(f *flag.Flag) {
 		if !strings.HasPrefix(f.Name, "test.") {
 			cmd.Args = append(cmd.Args, "-"+f.Name+"="+f.Value.String())
 		}
 	})
-	_, err = cmd.StdinPipe()
+	_, err := cmd.StdinPipe()
 	must(t, err)
 	out := run(t, withEnv(cmd, isolatedBinary+"="+binary, "TMPDIR="+t.TempDir()))
 	if t.Log("\n" + out.stdout + out.stderr); out.status != 0 || !strings.Contains(out.stdout, "--- PASS: "+t.Name()) {
 		t.Errorf("the isolated test did not pass: status %d", out.status)
 	}
+}
+
+// thisTest returns the command line that runs t alone in another process, for a few minutes at most.
+func thisTest(t *testing.T) []string {
+	self, err := os.Executable()
+	must(t, err)
+	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
+	return []string{self, "-test.v", "-test.timeout=4m", "-test.run=" + only}
 }
 
 // The ports of every host of a network.

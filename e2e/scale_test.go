@@ -4,11 +4,15 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -25,6 +29,11 @@ const (
 	overriddenAmount = 777_777
 	// timedOverrides is how many are set one by one, first and last, to compare their cost.
 	timedOverrides = 100
+	// timedClients make the checks that are timed. The other clients are a crowd in a second process,
+	// so that a timed check does not queue behind a thousand clients' goroutines, as none would in a fleet.
+	timedClients = 4
+	// crowdNodes is the variable that gives that process the nodes' addresses.
+	crowdNodes = "E2E_CROWD_NODES"
 )
 
 func TestManyOverridesAndClientsDelayNoCheck(t *testing.T) {
@@ -32,7 +41,13 @@ func TestManyOverridesAndClientsDelayNoCheck(t *testing.T) {
 	// connect, ping and change their source like any client, but have nothing to fetch.
 	for _, c := range []struct{ overrides, clients, ownCopies int }{{30_000, 100, 100}, {100_000, 1000, 20}} {
 		t.Run(fmt.Sprintf("%d overrides and %d clients", c.overrides, c.clients), func(t *testing.T) {
-			nodes := startCapped(t, containers{size: 3, capMiB: 512, limits: "limits: {plan: {fixed_window: 10/h}}", args: []string{"--data-dir", "/data"}})
+			if addrs := os.Getenv(crowdNodes); addrs != "" {
+				beCrowd(t, strings.Fields(addrs), c.clients-timedClients, c.ownCopies-timedClients)
+				return
+			}
+			nodes := startCapped(t, containers{
+				size: 3, capMiB: 512, limits: "limits: {plan: {fixed_window: 10/h}}", options: []string{"--volume", "/data"}, args: []string{"--data-dir", "/data"},
+			})
 			first := timeOverrides(t, nodes[0], 0)
 			inParallel(t, 48, c.overrides-2*timedOverrides, func(i int) error { return override(t, nodes[i%3].api, timedOverrides+i) })
 			last := timeOverrides(t, nodes[0], c.overrides-timedOverrides)
@@ -42,17 +57,15 @@ func TestManyOverridesAndClientsDelayNoCheck(t *testing.T) {
 			}
 
 			start := time.Now()
-			clients := dialMany(t, nodes, c.clients, c.ownCopies)
+			clients, dismiss := dialMany(t, nodes, timedClients, timedClients), startCrowd(t, nodes)
 			t.Logf("the clients were ready after %v", time.Since(start).Round(time.Millisecond))
-			// This process has the heaps of all the clients, and collecting those would pass for a pause of the cluster.
-			defer debug.SetGCPercent(debug.SetGCPercent(-1))
-			stop := keepChecking(t, clients[:4], c.overrides)
+			stop := keepChecking(t, clients, c.overrides)
 			time.Sleep(3 * time.Second)
 			calm, _ := stop()
 			if t.Logf("the slowest check before the restart took %v", calm); t.Failed() || calm > 250*time.Millisecond {
 				t.Fatal("checks are slow with nothing restarting: the pings of this many clients may need more CPU than is free")
 			}
-			stop = keepChecking(t, clients[:4], c.overrides)
+			stop = keepChecking(t, clients, c.overrides)
 			for _, n := range nodes {
 				t.Logf("a node has had at most %d MiB", n.peakMiB(t))
 				n.restart(t)
@@ -63,6 +76,7 @@ func TestManyOverridesAndClientsDelayNoCheck(t *testing.T) {
 			if checks < 100 || slowest > 250*time.Millisecond {
 				t.Error("want none over 250ms")
 			}
+			dismiss()
 			for i, n := range nodes {
 				listed, err := n.api.Limits(patient(t))
 				if must(t, err); len(listed.Limits[0].Overrides) != c.overrides {
@@ -71,6 +85,45 @@ func TestManyOverridesAndClientsDelayNoCheck(t *testing.T) {
 			}
 		})
 	}
+}
+
+// startCrowd runs this test again in a second process, as beCrowd, and returns once that has connected.
+func startCrowd(t *testing.T, nodes []*capped) (dismiss func()) {
+	var addrs string
+	for _, n := range nodes {
+		addrs += n.grpc + " "
+	}
+	// Real clients have processors of their own, so these get only what the nodes leave.
+	needTools(t, "chrt")
+	crowd := command("", "chrt", append([]string{"--idle", "0"}, thisTest(t)...)...)
+	await, stop := background(t, withEnv(crowd, isolatedBinary+"="+binary, crowdNodes+"="+addrs))
+	await("the crowd has connected")
+	return stop
+}
+
+// beCrowd keeps clients connected until SIGTERM. Then each must still get its override.
+func beCrowd(t *testing.T, addrs []string, count, ownCopies int) {
+	dismissed, stop := signal.NotifyContext(t.Context(), syscall.SIGTERM)
+	defer stop()
+	var nodes []*capped
+	for _, addr := range addrs {
+		nodes = append(nodes, &capped{grpc: addr})
+	}
+	clients := dialMany(t, nodes, count, ownCopies)
+	// Collecting the heaps of all the clients at once would stall them all, so that is done now and not again.
+	debug.SetGCPercent(-1)
+	runtime.GC()
+	t.Log("the crowd has connected")
+	<-dismissed.Done()
+	inParallel(t, 8, count, func(i int) error { return checkOverridden(clients[i], i) })
+}
+
+func checkOverridden(c *client.Client, i int) error {
+	d, err := c.Check(context.Background(), bucket.Request{Limit: "plan", Key: tenant(i)})
+	if err == nil && (!d.Allowed || d.Capacity != overriddenAmount) {
+		err = fmt.Errorf("got %+v", d)
+	}
+	return err
 }
 
 func tenant(i int) string { return "tenant-" + strconv.Itoa(i) }
@@ -147,9 +200,9 @@ func keepChecking(t *testing.T, clients []*client.Client, keys int) (stop func()
 		group.Go(func() {
 			for n := i; ctx.Err() == nil && !t.Failed(); n += len(clients) {
 				start := time.Now()
-				d, err := c.Check(context.Background(), bucket.Request{Limit: "plan", Key: tenant(n * 7919 % keys)})
-				if times[i] = append(times[i], time.Since(start)); err != nil || !d.Allowed || d.Capacity != overriddenAmount {
-					t.Errorf("a check got %+v, %v", d, err)
+				err := checkOverridden(c, n*7919%keys)
+				if times[i] = append(times[i], time.Since(start)); err != nil {
+					t.Errorf("a check failed: %v", err)
 				}
 				time.Sleep(5 * time.Millisecond)
 			}

@@ -197,6 +197,16 @@ func (f *Forwarder) endTurns(t *Transaction, now clock.Instant) {
 	}
 }
 
+// endKeptTurns is for a client that has been answered under a roster that it has yet
+// to get. That one may have put the key of any turn in doubt.
+func (f *Forwarder) endKeptTurns(t *Transaction, now clock.Instant) {
+	for i := range t.Requests {
+		if l := &t.Requests[i]; l.turn.kept {
+			f.yield(l, now)
+		}
+	}
+}
+
 // planReview arranges the next review of t, if it keeps a turn.
 func (f *Forwarder) planReview(t *Transaction, now clock.Instant) {
 	var next clock.Instant

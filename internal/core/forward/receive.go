@@ -13,6 +13,8 @@ import (
 type Inbox struct {
 	Forwarder *Forwarder
 	Now       clock.Instant
+	// Roster is the number of the sender's, or 0 in a node, which reads no frame of a roster that it lacks.
+	Roster uint64
 
 	count     int
 	responses [32]response
@@ -63,6 +65,9 @@ func (b *Inbox) Flush() {
 		if l := f.calls.find(b.responses[i].call); l != nil && l.sends > 0 && (l.state != parked || b.responses[i].out.Fault == 0) {
 			l.Out = b.responses[i].out
 			f.takeResponse(l, b.Now)
+			if l.txn.Wait && l.state == done && f.view != nil && b.Roster > f.view.Number {
+				f.endKeptTurns(l.txn, b.Now)
+			}
 			f.advance(l.txn, b.Now)
 		}
 	}

@@ -97,8 +97,8 @@ func (s *Stream) fitness() int {
 // handler is a stream as a protocol.Handler.
 type handler struct{ *Stream }
 
-func (s handler) Items(_ protocol.Origin, _ protocol.Stamp, items []byte, now clock.Instant) error {
-	inbox := forward.Inbox{Forwarder: s.router.Forwarder, Now: now}
+func (s handler) Items(_ protocol.Origin, stamp protocol.Stamp, items []byte, now clock.Instant) error {
+	inbox := forward.Inbox{Forwarder: s.router.Forwarder, Now: now, Roster: stamp.Number}
 	defer inbox.Flush()
 	for in := codec.NewReader(items); in.Len() > 0; {
 		if err := inbox.Receive(protocol.Item(in.Byte()), &in); err != nil {

@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/core/protocol"
 )
 
 // story runs tell on a cluster of the given size, under each of some seeds.
@@ -124,6 +126,18 @@ func (w *world) spend(k *key, n, want int) {
 	if got != want {
 		w.fail("%v admitted %d of %d, want %d", k, got, n, want)
 	}
+}
+
+// withholdViews turns each roster that a client is sent into a reply that it ignores, until stop.
+func (w *world) withholdViews(client *process) (stop func()) {
+	w.overhear = func(e *end, frame []byte) {
+		for control, _ := partsOf(frame); e.process == client && len(control) > 0; control = control[4+binary.LittleEndian.Uint32(control):] {
+			if protocol.Control(control[4]) == protocol.View {
+				control[4] = byte(protocol.Reply)
+			}
+		}
+	}
+	return func() { w.overhear = nil }
 }
 
 // record keeps the frames about k that from sends to, until replay delivers them all again.

@@ -388,7 +388,7 @@ func TestOverlappingGroupsOnSinglePermits(t *testing.T) {
 
 // Doubt counts the key as spent when its holders went, which is long before the group would use its turn.
 func TestATurnIsNotUsedOnceItsHoldersAreMissing(t *testing.T) {
-	for name, reserves := range map[string]bool{"claim": false, "reservation": true} {
+	for name, c := range map[string]struct{ reserves, lags bool }{"claim": {}, "reservation": {reserves: true}, "the client's roster lags": {lags: true}} {
 		t.Run(name, func(t *testing.T) {
 			story(t, 5, 2, func(w *world) {
 				q, client, rule := &queues{w: w}, w.dial(false), bucket.LeakyBucket(1, 10*sec, 0)
@@ -399,9 +399,14 @@ func TestATurnIsNotUsedOnceItsHoldersAreMissing(t *testing.T) {
 				}
 				q.once(client, task{keys: []*key{kept}}, 8*sec)
 				q.once(client, task{keys: []*key{awaited}}, sec)
-				q.once(client, task{keys: []*key{kept, awaited}, reserves: reserves}, 1500*ms)
+				q.once(client, task{keys: []*key{kept, awaited}, reserves: c.reserves}, 1500*ms)
+				other := client
+				if c.lags {
+					other = w.dial(false)
+					w.after(9*sec, w.withholdViews(client))
+				}
 				w.loseHolders(kept)
-				q.loop(client, task{keys: []*key{kept}})
+				q.loop(other, task{keys: []*key{kept}})
 				w.run(25 * sec)
 				if q.checkRule(kept, 20*ms); len(q.admittedOn(kept)) < 3 {
 					w.fail("only %d jobs were admitted", len(q.admittedOn(kept)))

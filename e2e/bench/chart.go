@@ -40,7 +40,7 @@ func bars(rep *report) (all []bar) {
 
 // The chart's layout, in pixels.
 const (
-	chartWidth, plotLeft, plotRight = 900, 340, 750
+	chartWidth, plotLeft, plotRight = 1020, 380, 790
 	plotTop, barPitch, barHeight    = 62, 22, 14
 )
 
@@ -66,7 +66,7 @@ func chart(rep *report) string {
 			colour = "#59636e"
 		}
 		draw(`<path d="M%.1f %dV%d" stroke="%s"/>`, at, plotTop-4, bottom, colour)
-		draw(`<text x="%.1f" y="%d" text-anchor="middle" fill="#59636e">%.3gx</text>`, at, bottom+16, math.Exp2(power))
+		draw(`<text x="%.1f" y="%d" text-anchor="middle" fill="#59636e">%gx</text>`, at, bottom+16, math.Exp2(power))
 	}
 	for i, b := range all {
 		y, colour := plotTop+barPitch*i, "#2f6fb7"

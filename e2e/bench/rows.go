@@ -214,7 +214,7 @@ func networkRows() []row {
 		{name: "open-restart", title: openTitle + ", during a rolling restart", work: open, contenders: field[1:2], restart: true},
 		{
 			name: "delay", title: "Network delay of 0.5 ms a round trip", work: uniform(64), delay: inRegion,
-			contenders: append(slices.Clone(field), theReplicatedRedis()), goals: against("Redis", 0).and(theReplicatedRedis().name, 0),
+			contenders: append(slices.Clone(field), theReplicatedRedis()), goals: against("Redis", 0).and(theReplicatedRedis().name, 1.5),
 		},
 	}
 }

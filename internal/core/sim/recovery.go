@@ -120,7 +120,7 @@ func (w *world) absent() []*process {
 	var absent []*process
 	for _, p := range w.running() {
 		for _, q := range w.remembered(p) {
-			back := slices.ContainsFunc(p.view.Missing, func(m roster.Missing) bool { return m.ID == q.id && !p.view.Awaits(&m) })
+			back := p.view.Find(q.id) == nil && slices.ContainsFunc(p.view.Missing, func(m roster.Missing) bool { return m.ID == q.id && !p.view.Awaits(&m) })
 			if q.dead && !back && !slices.Contains(absent, q) && !w.replaced(q) {
 				absent = append(absent, q)
 			}

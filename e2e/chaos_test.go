@@ -97,10 +97,14 @@ func wantServiceDuring(t *testing.T, during span, accounts []*account) {
 	}
 }
 
+// standing is what a key has left. If its balance is a range, that can hide undos
+// that are still on their way, and which give back so much more at most.
+type standing struct{ left, returning int64 }
+
 // wantBalances waits until every key has spent what its entries add up to, and returns what each has left.
-func wantBalances(t *testing.T, node *apiclient.Client, accounts []*account, e excuses) []int64 {
+func wantBalances(t *testing.T, node *apiclient.Client, accounts []*account, e excuses) []standing {
 	t.Helper()
-	left, wrong := make([]int64, len(accounts)), 0
+	left, wrong := make([]standing, len(accounts)), 0
 	var exact, forgiven, burnt int64
 	deadline := time.Now().Add(undoneWithin)
 	for i, a := range accounts {
@@ -108,7 +112,8 @@ func wantBalances(t *testing.T, node *apiclient.Client, accounts []*account, e e
 		var spent int64
 		for ; ; time.Sleep(100 * time.Millisecond) {
 			d, err := node.Decide(patient(t), ops.Peek, a.request(1))
-			left[i], spent = d.Remaining, a.capacity-d.Remaining
+			spent = a.capacity - d.Remaining
+			left[i] = standing{d.Remaining, min(spent-b.least, e.undoable(a.entries))}
 			if err == nil && b.least <= spent && spent <= b.most {
 				break
 			}
@@ -128,25 +133,36 @@ func wantBalances(t *testing.T, node *apiclient.Client, accounts []*account, e e
 }
 
 // spendToTheLastUnit requires that each key admits all that it has left, and then nothing through any node.
-func spendToTheLastUnit(t *testing.T, nodes []*apiclient.Client, accounts []*account, left []int64) {
+func spendToTheLastUnit(t *testing.T, nodes []*apiclient.Client, accounts []*account, left []standing) {
 	t.Helper()
 	var rest, oneMore []api.Request
 	for i, a := range accounts {
-		if oneMore = append(oneMore, a.request(1)); left[i] > 0 {
-			rest = append(rest, a.request(left[i]))
+		if oneMore = append(oneMore, a.request(1)); left[i].left > 0 {
+			rest = append(rest, a.request(left[i].left))
 		}
 	}
-	want := func(node *apiclient.Client, checks []api.Request, reason string) {
+	decide := func(node *apiclient.Client, checks []api.Request) (all []api.Decision) {
 		for batch := range slices.Chunk(checks, bucket.MaxBatch) {
 			results, err := node.Batch(patient(t), batch)
 			must(t, err)
-			if i := slices.IndexFunc(results, func(d api.Decision) bool { return d.Reason != reason || d.Allowed != (reason == "") }); i >= 0 {
-				t.Fatalf("a last check of %d on %s: %+v, want the reason %q", batch[i].Cost, batch[i].Key, results[i], reason)
-			}
+			all = append(all, results...)
+		}
+		return all
+	}
+	for i, d := range decide(nodes[1], rest) {
+		if !d.Allowed || d.Reason != "" {
+			t.Fatalf("the last %d units of %s: %+v", rest[i].Cost, rest[i].Key, d)
 		}
 	}
-	want(nodes[1], rest, "")
 	for _, node := range nodes {
-		want(node, oneMore, "over_limit")
+		for i, d := range decide(node, oneMore) {
+			switch a := accounts[i]; {
+			case d.Allowed && left[i].returning > 0:
+				left[i].returning--
+				t.Logf("an undo came late to %s of %s, after:%s", a.key, a.limit, history(a.entries))
+			case d.Allowed || d.Reason != "over_limit":
+				t.Fatalf("one unit too many of %s of %s: %+v, after:%s", a.key, a.limit, d, history(a.entries))
+			}
+		}
 	}
 }

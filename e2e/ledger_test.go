@@ -84,7 +84,7 @@ func (e excuses) balance(entries []entry, durable bool) (b balance) {
 			b.least, b.exact = 0, 0
 		case c.op == ops.Reset:
 			b = balance{}
-		case c.failed && c.host != noHost && e.lastEnd[c.host].After(c.from):
+		case e.stray(c):
 			strayCharges, strayRefunds = strayCharges+max(change, 0), strayRefunds+min(change, 0)
 		case c.failed:
 		case losable:
@@ -97,6 +97,21 @@ func (e excuses) balance(entries []entry, durable bool) (b balance) {
 		b.least = 0
 	}
 	return b
+}
+
+// stray reports whether c failed and its asking process has ended since, so that nobody may be left to undo it.
+func (e excuses) stray(c entry) bool {
+	return c.failed && c.host != noHost && e.lastEnd[c.host].After(c.from)
+}
+
+// undoable returns the cost of the failed checks and charges whose asking process still runs.
+func (e excuses) undoable(entries []entry) (cost int64) {
+	for _, c := range entries {
+		if c.failed && !e.stray(c) && (c.op == ops.Check || c.op == ops.Charge) {
+			cost += c.cost
+		}
+	}
+	return cost
 }
 
 // stamp spells a time as the nodes' logs do.

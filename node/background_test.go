@@ -80,9 +80,7 @@ func TestANodeWithNoClusterAnswersAtOnce(t *testing.T) {
 func TestARestartedMinorityWaitsUntilTheRestAreForgotten(t *testing.T) {
 	dir := t.TempDir()
 	onCluster(t, 3, node.Config{DataDir: dir}, func(t *testing.T, network *nodetest.Network, nodes []*node.Node) {
-		for _, n := range nodes {
-			network.Kill(n)
-		}
+		network.Kill(nodes...)
 		time.Sleep(5 * time.Second)
 		if err := nodes[0].Close(); err != nil {
 			t.Fatal(err)

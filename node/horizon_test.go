@@ -48,9 +48,7 @@ func tally(t *testing.T, n *node.Node, like bucket.Request) (admitted, doubted i
 // wantBoundForAMinute kills nodes that are all the holders of some keys, and checks those on n.
 func wantBoundForAMinute(t *testing.T, net *nodetest.Network, n *node.Node, like bucket.Request, holders ...*node.Node) {
 	t.Helper()
-	for _, h := range holders {
-		net.Kill(h)
-	}
+	net.Kill(holders...)
 	time.Sleep(20 * time.Second)
 	if admitted, doubted := tally(t, n, like); admitted != 0 || doubted == 0 {
 		t.Errorf("%d keys were admitted and %d were in doubt, want none and some", admitted, doubted)
@@ -181,8 +179,7 @@ func TestAShortLimitLeavesRoomForSlotsThatAreGoneForGood(t *testing.T) {
 	cfg, like := node.Config{Limits: []byte(horizonLimits)}, bucket.Request{Limit: "window"}
 	onCluster(t, 5, cfg, func(t *testing.T, net *nodetest.Network, nodes []*node.Node) {
 		eachKey(like, func(req bucket.Request) { bindBySlots(t, nodes[0], req) })
-		net.Kill(nodes[3])
-		net.Kill(nodes[4])
+		net.Kill(nodes[3:]...)
 		time.Sleep(5 * time.Second)
 		for _, n := range nodes[3:] {
 			net.Start(t, n.Name(), cfg)
@@ -194,8 +191,7 @@ func TestAShortLimitLeavesRoomForSlotsThatAreGoneForGood(t *testing.T) {
 func TestSteadyChargesDoNotKeepADoubtUp(t *testing.T) {
 	onCluster(t, 5, node.Config{Limits: []byte(horizonLimits)}, func(t *testing.T, net *nodetest.Network, nodes []*node.Node) {
 		like := bucket.Request{Limit: "other", Cost: 1}
-		net.Kill(nodes[3])
-		net.Kill(nodes[4])
+		net.Kill(nodes[3:]...)
 		time.Sleep(time.Second)
 		for range 20 { // at half of the rate
 			eachKey(like, func(req bucket.Request) { must(nodes[0].Charge(t.Context(), req)) })

@@ -45,10 +45,13 @@ func (nw *Network) start(t testing.TB, name string, cfg node.Config) (*node.Node
 	return startNode(t, member(cfg, name), hooks.Bed{Network: &host{network: nw}, Addr: name, Partitions: 64})
 }
 
-// Kill takes n off the network as a crash would: the others find it gone.
-// n itself, cut off, soon answers that it is unavailable.
-func (nw *Network) Kill(n *node.Node) {
-	nw.remove(func(h *host) bool { return h.self.Name == n.Name() })
+// Kill takes nodes off the network as a crash would: the others find them gone.
+// They themselves, cut off, soon answer that they are unavailable. All go at once,
+// where between two calls the cluster might copy what the first one held.
+func (nw *Network) Kill(nodes ...*node.Node) {
+	nw.remove(func(h *host) bool {
+		return slices.ContainsFunc(nodes, func(n *node.Node) bool { return h.self.Name == n.Name() })
+	})
 }
 
 // Cut loses all that a and b send each other from now on, with no sign to
@@ -77,20 +80,22 @@ func (nw *Network) add(h *host) {
 func (nw *Network) remove(match func(*host) bool) {
 	nw.mu.Lock()
 	defer nw.mu.Unlock()
-	i := slices.IndexFunc(nw.hosts, match)
-	if i < 0 {
+	gone := slices.DeleteFunc(slices.Clone(nw.hosts), func(h *host) bool { return !match(h) })
+	if len(gone) == 0 {
 		return
 	}
-	gone := nw.hosts[i]
-	nw.hosts = slices.Delete(nw.hosts, i, i+1)
+	nw.hosts = slices.DeleteFunc(nw.hosts, match)
 	nw.pipes = slices.DeleteFunc(nw.pipes, func(p *pipe) bool {
-		if p.a == gone || p.b == gone {
+		broken := match(p.a) || match(p.b)
+		if broken {
 			p.close()
 		}
-		return p.a == gone || p.b == gone
+		return broken
 	})
 	for _, h := range nw.hosts {
-		h.machine.Members(func(m *membership.Membership) { m.Gone(gone.self.ID, h.clock.Now()) })
+		for _, g := range gone {
+			h.machine.Members(func(m *membership.Membership) { m.Gone(g.self.ID, h.clock.Now()) })
+		}
 	}
 	nw.announce()
 }

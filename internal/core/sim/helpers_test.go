@@ -2,7 +2,6 @@ package sim
 
 import (
 	"bytes"
-	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -131,9 +130,9 @@ func (w *world) spend(k *key, n, want int) {
 // withholdViews turns each roster that a client is sent into a reply that it ignores, until stop.
 func (w *world) withholdViews(client *process) (stop func()) {
 	w.overhear = func(e *end, frame []byte) {
-		for control, _ := partsOf(frame); e.process == client && len(control) > 0; control = control[4+binary.LittleEndian.Uint32(control):] {
-			if protocol.Control(control[4]) == protocol.View {
-				control[4] = byte(protocol.Reply)
+		for kind := range kindsOf(frame) {
+			if e.process == client && protocol.Control(*kind) == protocol.View {
+				*kind = byte(protocol.Reply)
 			}
 		}
 	}

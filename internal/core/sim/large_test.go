@@ -2,6 +2,7 @@ package sim
 
 import (
 	"encoding/binary"
+	"iter"
 	"testing"
 	"time"
 
@@ -22,12 +23,21 @@ func partsOf(frame []byte) (control, items []byte) {
 	return in.Bytes(), in.Rest()
 }
 
+// kindsOf yields the place in a frame of each control message's kind.
+func kindsOf(frame []byte) iter.Seq[*byte] {
+	return func(yield func(*byte) bool) {
+		for control, _ := partsOf(frame); len(control) > 0 && yield(&control[4]); {
+			control = control[4+binary.LittleEndian.Uint32(control):]
+		}
+	}
+}
+
 func (w *world) measure(during func()) (sum traffic, took time.Duration) {
 	w.overhear = func(_ *end, frame []byte) {
-		control, items := partsOf(frame)
+		_, items := partsOf(frame)
 		sum.controlBytes, sum.itemBytes = sum.controlBytes+len(frame)-len(items), sum.itemBytes+len(items)
-		for ; len(control) > 0; control = control[4+binary.LittleEndian.Uint32(control):] {
-			if protocol.Control(control[4]) == protocol.Status {
+		for kind := range kindsOf(frame) {
+			if protocol.Control(*kind) == protocol.Status {
 				sum.statuses++
 			} else {
 				sum.otherMessages++

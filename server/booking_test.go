@@ -22,8 +22,10 @@ func TestBookingOverHTTP(t *testing.T) {
 		t.Errorf("too far off: %+v", d)
 	}
 	for range 2 {
+		began := time.Now()
 		d := s.post("/v1/check", `{"all":[`+hourly+`},{"limit":"api","key":"a"}],"book":"90m"}`).want(http.StatusOK).decision()
-		if *d.DelayMS < 3_000_000 || *d.DelayMS > 3_600_000 {
+		// A delay counts from the owner's answer, so that nobody acts early. It is late by the time that the answer took.
+		if *d.DelayMS < 3_000_000 || *d.DelayMS > (time.Hour+time.Since(began)).Milliseconds()+1 {
 			t.Errorf("a delay of %d ms", *d.DelayMS)
 		}
 		s.post("/v1/check", hourly+`,"book":"90m"}`).want(http.StatusTooManyRequests)

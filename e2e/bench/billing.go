@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"strconv"
+	"unsafe"
 
 	"github.com/rlnode/rlnode/bucket"
 )
@@ -37,13 +38,14 @@ func reserveDriver(r bucket.Reserver, w work) driver {
 	})
 }
 
-// idDriver gives each check an ID of its own.
+// idDriver gives each check an ID of its own. Like the keys, those cost the caller no allocation: a check keeps only an ID's hash.
 func idDriver(l bucket.Limiter, w work) driver {
 	return calling(func(int) call {
 		reqs, prefix, count := requests(w.Limit, 1), append(make([]byte, 0, 64), rand.Text()...), uint64(0)
 		return func(keys []string) (int, error) {
 			count++
-			reqs[0].Key, reqs[0].ID = keys[0], string(strconv.AppendUint(prefix, count, 36))
+			id := strconv.AppendUint(prefix, count, 36)
+			reqs[0].Key, reqs[0].ID = keys[0], unsafe.String(&id[0], len(id))
 			d, err := l.Check(context.Background(), reqs...)
 			return one(d.Allowed), err
 		}

@@ -51,8 +51,9 @@ type outcome struct {
 // protocol.CallNumber. A busy forwarder uses the same few hundred slots over and
 // over, so they stay in the processor's cache. Its locks follow a partition's.
 type outcomes struct {
-	byID  sync.Map // of *session
-	bytes atomic.Int64
+	byID   sync.Map                // of *session
+	recent atomic.Pointer[session] // The ops of a frame are mostly one forwarder's.
+	bytes  atomic.Int64
 
 	registry *buckets.Registry // The bytes count toward its cap. A scratch table, which is soon dropped, has none.
 
@@ -95,10 +96,24 @@ func (t *outcomes) count(bytes int64) {
 	}
 }
 
+// session returns id's session, locked, or nil if it has none.
 func (t *outcomes) session(id roster.ID) *session {
-	found, _ := t.byID.Load(id)
-	s, _ := found.(*session)
-	return s
+	for {
+		s := t.recent.Load()
+		if s == nil || s.id != id {
+			found, ok := t.byID.Load(id)
+			if !ok {
+				return nil
+			}
+			s = found.(*session)
+			t.recent.Store(s)
+		}
+		if s.mu.Lock(); !s.gone {
+			return s
+		}
+		s.mu.Unlock()
+		t.recent.CompareAndSwap(s, nil)
+	}
 }
 
 func (t *outcomes) all() []*session {
@@ -115,7 +130,6 @@ func (t *outcomes) find(id roster.ID, call uint64, partition uint16) (o outcome,
 	if s == nil {
 		return o, true
 	}
-	s.mu.Lock()
 	defer s.mu.Unlock()
 	if slot/pageSlots >= len(s.pages) || s.pages[slot/pageSlots] == nil {
 		return o, true
@@ -157,23 +171,15 @@ func (t *outcomes) put(id roster.ID, call uint64, partition uint16, o *outcome) 
 // lock returns id's session, locked, or nil if there is no room for a new one.
 func (t *outcomes) lock(id roster.ID) *session {
 	for {
-		s := t.session(id)
-		if s == nil {
-			if t.bytes.Load() > t.room() {
-				return nil
-			}
-			t.mu.Lock()
-			if s = t.session(id); s == nil {
-				s = &session{id: id}
-				t.byID.Store(id, s)
-				t.sessions = append(t.sessions, s)
-			}
-			t.mu.Unlock()
-		}
-		if s.mu.Lock(); !s.gone {
+		if s := t.session(id); s != nil || t.bytes.Load() > t.room() {
 			return s
 		}
-		s.mu.Unlock()
+		t.mu.Lock()
+		s := &session{id: id}
+		if _, raced := t.byID.LoadOrStore(id, s); !raced {
+			t.sessions = append(t.sessions, s)
+		}
+		t.mu.Unlock()
 	}
 }
 

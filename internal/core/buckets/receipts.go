@@ -139,7 +139,11 @@ func (r *receipt) stands(op *Op, x *extra) bool {
 
 // applyOnce is Apply for an op that has a request ID.
 func (p *Partition) applyOnce(op *Op, now clock.Instant, res *Result) {
-	p.tick(now)
+	// The new receipt is begun before the lookups, so that its cache miss overlaps theirs.
+	id := p.receiptID(op)
+	queue := &p.receipts[id/BriefID]
+	made := queue.draft()
+	*made = receipt{id: id, at: p.tick(now), print: op.RequestID.Print, calls: 1, hold: op.Hold}
 	r := p.receiptOf(op)
 	var st state
 	if r != nil && (op.Spec.Rule.Algorithm == bucket.Permits || op.Booking.Within > 0) {
@@ -165,11 +169,12 @@ func (p *Partition) applyOnce(op *Op, now clock.Instant, res *Result) {
 		return
 	}
 	res.Changed = true
-	made := receipt{id: p.receiptID(op), at: p.now, print: op.RequestID.Print, calls: 1, hold: op.Hold, remaining: res.Remaining, held: res.Held, reset: res.Reset}
+	made.remaining, made.held, made.reset = res.Remaining, res.Held, res.Reset
 	if r != nil {
 		made.calls += r.calls // the last word on an earlier call must not free this permit
 	}
-	p.addReceipt(&made)
+	queue.keep()
+	p.registry.countReceipts(1)
 }
 
 // FirstHold returns the hold of the call that op repeats.

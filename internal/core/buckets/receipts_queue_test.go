@@ -3,6 +3,7 @@ package buckets
 import (
 	"math"
 	"math/rand/v2"
+	"reflect"
 	"testing"
 	"time"
 
@@ -29,7 +30,7 @@ func TestReceiptsAreFoundUntilTheyExpireAsTheirNumbersWrapRound(t *testing.T) {
 			t.Fatalf("step %d: ID %d, added at %d, has %+v at %d", step, id, at, r, now)
 		}
 	}
-	if queue.expire(now.Add(bucket.RememberIDsFor), math.MaxInt); queue.blocks != nil || queue.numbers != nil {
+	if queue.expire(now.Add(bucket.RememberIDsFor), math.MaxInt); !reflect.ValueOf(queue).IsZero() {
 		t.Errorf("memory is kept: %+v", queue)
 	}
 }

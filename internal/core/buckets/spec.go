@@ -28,7 +28,7 @@ type Spec struct {
 	phase    phase
 }
 
-// saltSeed keeps chosen limit names from colliding. No result depends on it.
+// saltSeed keeps chosen limit names and request IDs from colliding. No result depends on it.
 var saltSeed = maphash.MakeSeed()
 
 func (s *Spec) equal(o *Spec) bool { return s == o || string(s.Wire) == string(o.Wire) }

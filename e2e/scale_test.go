@@ -93,9 +93,8 @@ func startCrowd(t *testing.T, nodes []*capped) (dismiss func()) {
 	for _, n := range nodes {
 		addrs += n.grpc + " "
 	}
-	// Real clients have processors of their own, so these get only what the nodes leave.
-	needTools(t, "chrt")
-	crowd := command("", "chrt", append([]string{"--idle", "0"}, thisTest(t)...)...)
+	test := thisTest(t)
+	crowd := command("", test[0], test[1:]...)
 	await, stop := background(t, withEnv(crowd, isolatedBinary+"="+binary, crowdNodes+"="+addrs))
 	await("the crowd has connected")
 	return stop

@@ -50,6 +50,7 @@ type client struct {
 	pingedDirect clock.Instant
 	use          uint64 // of the ping that set its route
 	source       bool   // this node keeps it current
+	resting      bool   // at its last ping
 	pulling      bool
 	file         uint64 // the digest of the limits file that it was last sent
 	fileSentAt   clock.Instant
@@ -161,7 +162,7 @@ func (m *Machine) receivePing(from protocol.Origin, body []byte, now clock.Insta
 			digests := c.rules.Digests()
 			pong.Settings, pong.Throttles = digests.Settings, digests.Throttles
 		}
-		c.source = source
+		c.source, c.resting = source, ping.Resting
 		m.clients.setPulling(c, c.pulling && source)
 	}
 	from.Via.Send(from.ID, protocol.Pong, pong.Append(nil))

@@ -162,7 +162,7 @@ func (cs *clients) send(p push) {
 	filtered := map[*policy.Excerpt][]byte{}
 	for _, c := range cs.list {
 		conn, body := c.Direct(), p.body
-		if !c.source || conn == nil {
+		if !c.source || conn == nil || c.resting && p.view != nil {
 			continue
 		}
 		if p.kind == protocol.Settings {

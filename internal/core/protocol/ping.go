@@ -17,11 +17,13 @@ type PingBody struct {
 	Source bool
 	View   Stamp
 	File   uint64
+	// Resting says that the client has no calls, so that a new view can wait for its next ping.
+	Resting bool
 }
 
 // Append appends p's encoding.
 func (p PingBody) Append(b []byte) []byte {
-	b = codec.Uint(codec.Fixed(codec.Flags(codec.Uint(b, p.Use), p.Source), p.View.Cluster), p.View.Number)
+	b = codec.Uint(codec.Fixed(codec.Flags(codec.Uint(b, p.Use), p.Source, p.Resting), p.View.Cluster), p.View.Number)
 	return codec.Fixed(b, p.File)
 }
 
@@ -29,7 +31,7 @@ func (p PingBody) Append(b []byte) []byte {
 func ReadPing(body []byte) (p PingBody, err error) {
 	in := codec.NewReader(body)
 	p.Use = in.Uint()
-	in.Flags(&p.Source)
+	in.Flags(&p.Source, &p.Resting)
 	p.View, p.File = Stamp{Cluster: in.Fixed(), Number: in.Uint()}, in.Fixed()
 	return p, in.Err()
 }

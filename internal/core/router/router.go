@@ -108,8 +108,13 @@ func New(cfg Config) *Router {
 func (r *Router) Tick(now clock.Instant) {
 	r.mu.Lock()
 	due := now >= r.nextPing
+	rested := r.resting
 	r.resting = r.Forwarder.Resting()
 	r.noteHurry()
+	if rested && !r.resting && r.source != nil { // It has a call, and may lack the roster or a route.
+		r.ping(r.source)
+		r.reroute(now)
+	}
 	if due {
 		r.nextPing = now.Add(pingEvery)
 		r.pingAll()

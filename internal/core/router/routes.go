@@ -104,7 +104,7 @@ func (r *Router) pingThroughRelay(rt *route) {
 }
 
 func (r *Router) ping(s *Stream) {
-	ping := protocol.PingBody{Source: s == r.source, File: r.Policy.FileDigest()}
+	ping := protocol.PingBody{Source: s == r.source, File: r.Policy.FileDigest(), Resting: r.resting}
 	if s.good() {
 		r.uses++
 		ping.Use = r.uses
@@ -149,7 +149,8 @@ func (r *Router) reroute(now clock.Instant) {
 }
 
 // routeMember prefers the member's own stream, and otherwise uses the source as
-// a relay once a ping has come back that way.
+// a relay once a ping has come back that way. A resting client seeks none for a member that it has no
+// route to, or a whole fleet would ping through relays at the moment that one joins.
 func (r *Router) routeMember(rt *route, now clock.Instant) {
 	var conn, relay *protocol.Conn
 	id := rt.member.ID
@@ -157,7 +158,7 @@ func (r *Router) routeMember(rt *route, now clock.Instant) {
 	switch {
 	case own != nil && own.good():
 		conn = own.conn
-	case r.source != nil:
+	case r.source != nil && (rt.conn != nil || !r.resting || !r.ready):
 		relay = r.source.conn
 	}
 	old := rt.conn

@@ -1,8 +1,13 @@
 package sim
 
 import (
+	"bytes"
+	"encoding/binary"
+	"slices"
 	"testing"
 	"time"
+
+	"github.com/rlnode/rlnode/internal/core/protocol"
 )
 
 // forRestingClients tells of a client that has made no call for a while. wake makes it call steadily.
@@ -62,5 +67,29 @@ func TestARestingClientWaitsNoLongerForACutToBeNoticed(t *testing.T) {
 		w.run(maxOutage + sec)
 		w.checkAnswers(at+maxOutage, maxGracefulPause)
 		heal()
+	})
+}
+
+func TestAJoinCostsARestingClientOnlyItsOwnPings(t *testing.T) {
+	forRestingClients(t, func(w *world, client *process, wake func()) {
+		joiner := binary.LittleEndian.AppendUint64(nil, w.start(w.addHost()).id)
+		w.overhear = func(e *end, frame []byte) {
+			var kinds []protocol.Control
+			for kind := range kindsOf(frame) {
+				kinds = append(kinds, protocol.Control(*kind))
+			}
+			if e.process == client && slices.Contains(kinds, protocol.View) && !slices.Contains(kinds, protocol.Pong) {
+				w.fail("it was sent a roster that it had not asked for")
+			}
+			if e.far.process == client && bytes.Contains(frame, joiner) {
+				w.fail("it pinged the joiner through a relay")
+			}
+		}
+		w.until("the join", w.whole)
+		w.run(w.between(0, 100*ms))
+		w.overhear = nil
+		wake()
+		w.run(sec)
+		w.checkAnswers(0, 50*ms) // Its first call fetches the roster and a route, and does not wait for a ping to be due.
 	})
 }

@@ -264,6 +264,39 @@ func TestProxyRecipesNeedNoToken(t *testing.T) {
 	}
 }
 
+func TestProxyRecipesVerifyTheNodesOverTLS(t *testing.T) {
+	t.Parallel()
+	ours, theirs := t.TempDir(), t.TempDir()
+	for _, dir := range []string{ours, theirs} {
+		output(t, rlnode("keygen", "--dir", dir))
+	}
+	n := add(t, newFleet(t, localcluster.Config{Args: []string{
+		"--limits", tempFile(t, "limits.yaml", "limits: {api: {fixed_window: 9/24h}}"), "--token-file", tempFile(t, "token", proxyToken),
+		"--tls-cert", filepath.Join(ours, "node.pem"), "--tls-key", filepath.Join(ours, "node-key.pem"),
+	}}))
+	must(t, n.Launch())
+	output(t, rlnode("ready", "--wait", patience.String(), "--server", "https://"+n.HTTP, "--ca", filepath.Join(ours, "ca.pem")))
+	for _, r := range recipes() {
+		for name, dir := range map[string]string{"their authority": ours, "another": theirs} {
+			t.Run(r.program+" with "+name, func(t *testing.T) {
+				t.Parallel()
+				edits := []string{"#tls ", "", "/etc/rlnode", dir}
+				if r.program == "nginx" {
+					edits = append(edits, "http://rlnode/", "https://rlnode/")
+				} else if r.program == "caddy" && dir == theirs {
+					edits = append(edits, "lb_try_duration 8s", "lb_try_duration 200ms")
+				}
+				f := r.start(t, []*localcluster.Node{n, n, n}, edits...)
+				if dir == ours {
+					f.want(200, "app got", "/", "")
+				} else if status, _, text := f.do("/", ""); f.served.Load() != 0 || status != 503 && status != 502 {
+					t.Errorf("got %d %q", status, text)
+				}
+			})
+		}
+	}
+}
+
 func TestProxyRecipesFailClosed(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, localcluster.Config{Args: []string{"--token-file", tempFile(t, "token", "another-token-0123456789abcdefghij")}})

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/internal/clock"
+	"github.com/rlnode/rlnode/internal/core/membership"
 	"github.com/rlnode/rlnode/internal/core/ops"
 	"github.com/rlnode/rlnode/internal/core/policy"
 	"github.com/rlnode/rlnode/internal/core/protocol"
@@ -92,6 +93,8 @@ type push struct {
 	kind protocol.Control
 	body []byte
 	view *roster.View // in place of body
+	// unhurried leaves out the clients that are resting, which get it at their next ping.
+	unhurried bool
 }
 
 func (ps *pushes) add(p push) {
@@ -119,7 +122,11 @@ func (m *Machine) pushSoon(p push) {
 	m.cfg.Alarm(1)
 }
 
-func (m *Machine) pushView(v *roster.View) { m.pushSoon(push{kind: protocol.View, view: v}) }
+// pushView spares resting clients, unless this node is leaving: it may be gone by
+// their next ping, and they may know of no other member.
+func (m *Machine) pushView(v *roster.View) {
+	m.pushSoon(push{kind: protocol.View, view: v, unhurried: m.Phase() < membership.Draining})
+}
 
 // pushSevered tells clients of a failed stream between members, which they have
 // no way to see. A member that has left closes its streams with nothing lost.
@@ -162,7 +169,7 @@ func (cs *clients) send(p push) {
 	filtered := map[*policy.Excerpt][]byte{}
 	for _, c := range cs.list {
 		conn, body := c.Direct(), p.body
-		if !c.source || conn == nil || c.resting && p.view != nil {
+		if !c.source || conn == nil || c.resting && p.unhurried {
 			continue
 		}
 		if p.kind == protocol.Settings {

@@ -22,6 +22,7 @@ const (
 // A stream loses nothing unless it breaks, and each break is announced, so requests
 // need no timer as a rule. But when several streams break together, one may take the
 // announcement of another with it. So for a while after any break, requests are repeated.
+// They are after a rest too: the client's roster may lack a holder, whose breaks it would not heed.
 func (f *Forwarder) repeatAt(now clock.Instant) clock.Instant {
 	if now >= f.unsettledUntil {
 		return 0

@@ -51,7 +51,7 @@ func (f *Forwarder) Start(now clock.Instant, transactions ...*Transaction) {
 
 func (f *Forwarder) start(t *Transaction, now clock.Instant) {
 	if f.lastStart = now; f.resting {
-		f.resting = false
+		f.resting, f.unsettledUntil = false, now.Add(unsettledFor)
 		f.Alarm(now)
 	}
 	t.running, t.check, t.force, t.started, t.tries = true, t.Requests[0].Op.Kind == buckets.Take, false, now, 0

@@ -93,3 +93,41 @@ func TestAJoinCostsARestingClientOnlyItsOwnPings(t *testing.T) {
 		w.checkAnswers(0, 50*ms) // Its first call fetches the roster and a route, and does not wait for a ping to be due.
 	})
 }
+
+func TestARestingClientLearnsTheRosterFromALeaverThatIsAllItKnows(t *testing.T) {
+	story(t, 1, 8, func(w *world) {
+		old, k := w.running()[0], w.budgetKeys(1)[0]
+		client := w.dial(false)
+		w.run(2*sec + w.between(0, sec))
+		w.dns.stale = []*host{old.host}
+		w.start(w.addHost())
+		w.until("the join", w.whole)
+		w.retire(old)
+		w.until("the leave", func() bool { return old.dead })
+		w.run(sec)
+		w.want(admitted, client, k, 0, 1)
+	})
+}
+
+func TestAWakingClientRepeatsACallThatAHolderItHadNotHeardOfHasLost(t *testing.T) {
+	story(t, 3, 8, func(w *world) {
+		client, keys := w.dial(false), w.budgetKeys(64)
+		owners := map[*key]*process{}
+		for _, k := range keys {
+			holders, _ := w.chain(k)
+			owners[k] = holders[0]
+		}
+		w.run(2*sec + w.between(0, sec))
+		stop := w.withholdViews(client)
+		joiner := w.start(w.addHost())
+		w.until("the join", w.whole)
+		stop()
+		i := slices.IndexFunc(keys, func(k *key) bool {
+			holders, _ := w.chain(k)
+			return slices.Equal(holders, []*process{owners[k], joiner})
+		})
+		w.stall(joiner)
+		w.after(20*ms, joiner.kill)
+		w.want(admitted, client, keys[i], 0, 1)
+	})
+}

@@ -84,6 +84,9 @@ func (r regions) wantMembersKept() {
 func (r regions) wantService(event string, from, limit time.Duration, except ...*process) {
 	for _, c := range r.callsSince(from, except) {
 		waited, allowed := min(c.end, r.now)-max(c.start, from), limit
+		if slices.ContainsFunc(c.keys, func(k *key) bool { return k.spec.Rule.Durable }) {
+			allowed += time.Duration(r.replicas-1) * r.roundTrip / 2 // Its response passes back up the chain.
+		}
 		if slices.ContainsFunc(c.keys, (*key).hasHolds) {
 			allowed += maxKillPause + 4*r.roundTrip + r.travel()
 		} else {

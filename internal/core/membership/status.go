@@ -139,9 +139,9 @@ type told struct {
 	body      []byte
 	urgent    int
 	seq       uint64
-	steps     uint64 // of the calendar
-	message   []byte // seq, the clocks, then body
-	addressed []byte // the echo for one peer, then message
+	seqAt     clock.Instant // when seq last rose
+	steps     uint64        // of the calendar
+	addressed []byte        // the echo for one peer, seq and seqAt, the clocks, then body
 	spare     []byte
 	at        time.Duration // of the last heartbeat to everyone
 
@@ -234,9 +234,7 @@ func (m *Membership) tell(now clock.Instant) {
 		t.steps, everyone = steps, true
 	}
 	if changed || everyone {
-		t.seq++
-		report := m.calendar.Report(now)
-		t.message = append(report.Append(codec.Uint(codec.Uint(t.message[:0], t.seq), uint64(now))), body...)
+		t.seq, t.seqAt = t.seq+1, now
 	}
 	var leader *peer
 	if changed {
@@ -249,7 +247,9 @@ func (m *Membership) tell(now clock.Instant) {
 		}
 		p.untold = false
 		t.addressed = codec.Uint(t.addressed[:0], p.trips.held(now))
-		t.addressed = append(codec.Uint(codec.Uint(t.addressed, uint64(p.sentAt)), m.LastAccepted()), t.message...)
+		t.addressed = codec.Uint(codec.Uint(t.addressed, uint64(p.sentAt)), m.LastAccepted())
+		// The clocks are read afresh even for an old status: a joiner whose own is wrong keeps the time that it first hears.
+		t.addressed = append(m.calendar.Report(now).Append(codec.Uint(codec.Uint(t.addressed, t.seq), uint64(t.seqAt))), body...)
 		// On its own stream even while that seems cut: this is how a heal shows.
 		direct := p.Direct()
 		if direct != nil {

@@ -191,3 +191,19 @@ func TestAMinorityFollowsNoClocks(t *testing.T) {
 		w.want(refused, others[0], k, 0, 10)
 	})
 }
+
+func TestAJoinerWithAWrongClockTakesTheClustersPresentTime(t *testing.T) {
+	story(t, 3, 8, func(w *world) {
+		for _, h := range w.hosts {
+			h.skew = 0
+		}
+		w.run(sec + w.between(0, sec))
+		h := w.addHost()
+		w.jumpClock(h, time.Hour)
+		p := w.start(h)
+		w.until("the join", w.whole)
+		if off := p.timeAhead(); off.Abs() > 10*ms { // A packet takes under 6 ms.
+			w.fail("the joiner's time is off by %v", off)
+		}
+	})
+}

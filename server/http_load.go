@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"strconv"
 
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/core/ops"
@@ -110,6 +111,7 @@ func (f *httpFace) serveCharged(w http.ResponseWriter, r *http.Request, rt *rout
 	}
 	_ = c.body.Owe(cap(body) + cap(answer.body)) // If that closes the connection, the write fails.
 	c.endTurn()
+	w.Header().Set("Content-Length", strconv.Itoa(len(answer.body))) // In chunks it would take one more write.
 	w.WriteHeader(answer.status)
 	_, _ = w.Write(answer.body) // fails only if the client has gone
 	return nil

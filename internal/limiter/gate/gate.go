@@ -22,7 +22,10 @@ const standing = 100 * time.Millisecond
 const speedSpan = 2 * time.Second
 
 // yieldsPerLimit is how often Run yields, for each limit's worth of work.
-const yieldsPerLimit = 8
+const yieldsPerLimit = 16
+
+// yieldWait bounds the wait for a turn to yield. Those turns come slowly while other work fills the scheduler's queue.
+const yieldWait = 2 * standing
 
 // Gate is a weighted semaphore with a queue that times out. The zero Gate
 // admits one caller at a time.
@@ -33,6 +36,7 @@ type Gate struct {
 	queued      int       // the weight in queue
 	unyielded   int       // the weight that has run since Run last yielded
 	refusals    int64
+	yielder     chan struct{} // It is full while a caller of Run yields. The first Run makes it.
 
 	// The queue's speed: this weight has got in from it since then.
 	moved int
@@ -109,11 +113,27 @@ func (g *Gate) Run(ctx context.Context, weight int, most time.Duration) bool {
 	if yield {
 		g.unyielded = 0
 	}
+	if g.yielder == nil {
+		g.yielder = make(chan struct{}, 1)
+	}
 	g.mu.Unlock()
 	if yield {
-		runtime.Gosched()
+		g.yield()
 	}
 	return true
+}
+
+// yield goes to the back of the scheduler's queue, one caller at a time. If all that have got in stood there,
+// a connection's reader and writer would wait for a round of them at each step, and every answer would be late.
+func (g *Gate) yield() {
+	timeout := time.NewTimer(yieldWait)
+	defer timeout.Stop()
+	select {
+	case g.yielder <- struct{}{}:
+		runtime.Gosched()
+		<-g.yielder
+	case <-timeout.C:
+	}
 }
 
 // Crowded reports whether the queue has more than will get in within wait, at the speed that

@@ -2,7 +2,9 @@ package gate
 
 import (
 	"context"
+	"runtime"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -89,4 +91,31 @@ func TestOnlyAStandingQueueTurnsAGreedyCallerAway(t *testing.T) {
 			}
 		})
 	}
+}
+
+// The bystander stands for a connection's writer, which has to run for any answer to leave.
+func TestABystanderWaitsBehindFewOfThoseThatHaveGotIn(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	synctest.Test(t, func(t *testing.T) {
+		const callers, rounds = yieldsPerLimit, 1000
+		var g Gate
+		var done atomic.Int64
+		var stop atomic.Bool
+		g.SetLimit(callers)
+		for range callers {
+			go func() {
+				for !stop.Load() && g.Run(t.Context(), 1, time.Hour) {
+					done.Add(1)
+					g.Leave(1)
+				}
+			}()
+		}
+		for range rounds {
+			runtime.Gosched()
+		}
+		stop.Store(true)
+		if each := float64(done.Load()) / rounds; each < 0.25 || each > 2 {
+			t.Errorf("%.1f callers ran between two turns of the bystander", each)
+		}
+	})
 }

@@ -150,12 +150,13 @@ func (c *Conn) beginFrame() error {
 
 // letHandlersRun keeps the reader from getting far ahead of the handlers. Those that
 // find no idle worker each need a goroutine and its stack, which makes a check a third dearer.
+// Large requests queue at a gate instead. To reach it in time they need a reader that keeps up.
 func (c *Conn) letHandlersRun() {
 	if c.begun++; c.begun%callsPerYield != 0 {
 		return
 	}
 	c.mu.Lock()
-	ahead := len(c.calls) > 2*callsPerYield
+	ahead := len(c.calls) > 2*callsPerYield && !c.windows.narrow && c.Charged.Bodies() == 0
 	c.mu.Unlock()
 	if ahead {
 		runtime.Gosched()

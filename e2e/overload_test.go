@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -77,7 +78,7 @@ func loadedFaceNamed(name string) loadedFace {
 	return faces[slices.IndexFunc(faces, func(f loadedFace) bool { return f.name == name })]
 }
 
-// Each case takes about eight seconds, as in -run Overload/Three/Envoy.
+// A case takes from ten seconds to a minute, as in -run Overload/Three/Envoy.
 func TestOverloadKeepsEveryFaceDeciding(t *testing.T) {
 	for _, cluster := range []struct {
 		name string
@@ -104,16 +105,32 @@ func testOverload(t *testing.T, nodes []*capped, face loadedFace) {
 		t.Logf("%d callers: %v", callers, p)
 		return p
 	}
-	few, many := paceOf(face.callers/10, 500*time.Millisecond, time.Second), paceOf(face.callers, 500*time.Millisecond, time.Second)
-	peak := max(few.admitted, many.admitted)
-	if peak == 0 || max(few.cores, many.cores) < 0.8*containerCores {
-		t.Error("the node was never busy, so this is not its peak: the test needs an idle machine")
+	var few, many, overloaded float64 // sums of rates
+	tryPeak := func() {
+		a, b := paceOf(face.callers/10, 500*time.Millisecond, time.Second), paceOf(face.callers, 500*time.Millisecond, time.Second)
+		if max(a.admitted, b.admitted) == 0 || max(a.cores, b.cores) < 0.8*containerCores {
+			t.Error("the node was never busy, so this is not its peak: the test needs an idle machine")
+		}
+		few, many = few+a.admitted, many+b.admitted
 	}
-
-	health := n.watchHealth(t)
-	share := paceOf(10*face.callers, 1500*time.Millisecond, 2500*time.Millisecond).admitted / peak
-	if t.Logf("%.0f%% of the peak; the slowest /healthz took %v; at most %d MiB", 100*share, health(), n.peakMiB(t)); share < 0.7 {
-		t.Error("want 70% or more")
+	// A shared machine's speed drifts within seconds, so one round is good to about a fifth. Peaks and
+	// overloads alternate until their means are clearly on one side of the target, or there have been eight.
+	const target, drift, mostRounds = 0.7, 0.2, 8
+	tryPeak()
+	for rounds := 1.0; ; rounds++ {
+		health := watchHealth(t, n.http)
+		overloaded += paceOf(10*face.callers, 1500*time.Millisecond, 2500*time.Millisecond).admitted
+		slowest := health()
+		time.Sleep(time.Second) // for the node to close those connections
+		tryPeak()
+		share := overloaded / rounds / (max(few, many) / (rounds + 1))
+		t.Logf("%.0f%% of the peak so far; the slowest /healthz took %v; at most %d MiB", 100*share, slowest, n.peakMiB(t))
+		if math.Abs(share-target) > drift/math.Sqrt(rounds) || rounds == mostRounds || t.Failed() {
+			if share < target {
+				t.Error("want 70% or more")
+			}
+			break
+		}
 	}
 	wantRoster(t, roster, nodes...)
 }

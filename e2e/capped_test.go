@@ -42,9 +42,9 @@ type containers struct {
 
 // capped is a node in a container.
 type capped struct {
-	id, pid, ip, http, grpc string
-	limitsFile              string
-	api                     *apiclient.Client
+	id, pid, ip, http, grpc, probes string
+	limitsFile                      string
+	api                             *apiclient.Client
 }
 
 // startCapped returns a settled cluster, on a network of its own.
@@ -68,7 +68,7 @@ func startCapped(t *testing.T, c containers) []*capped {
 	nodes, memory := make([]*capped, c.size), fmt.Sprint(c.capMiB*3/2+128, "m")
 	for i := range nodes {
 		args := slices.Concat([]string{"run", "--detach", "--network", name, "--memory", memory, "--memory-swap", memory, "--volume", files + ":/files:ro"}, c.options, []string{
-			name, "/rlnode", "serve", "--listen", "0.0.0.0:7420", "--http", "0.0.0.0:7421", "--grpc", "0.0.0.0:7422", "--plaintext",
+			name, "/rlnode", "serve", "--listen", "0.0.0.0:7420", "--http", "0.0.0.0:7421", "--grpc", "0.0.0.0:7422", "--probes", "0.0.0.0:7423", "--plaintext",
 			"--secret-file", "/files/secret", "--admin-token-file", "/files/token", "--limits", "/files/limits.yaml", "--envoy-config", "/files/envoy",
 		}, c.args)
 		if i > 0 {
@@ -82,7 +82,7 @@ func startCapped(t *testing.T, c containers) []*capped {
 			docker(t, "rm", "--force", "--volumes", n.id)
 		})
 		n.locate(t)
-		n.http, n.grpc = n.ip+":7421", n.ip+":7422"
+		n.http, n.grpc, n.probes = n.ip+":7421", n.ip+":7422", n.ip+":7423"
 		n.api, nodes[i] = apiclient.New(n.http, floodToken, nil), n
 		t.Cleanup(n.api.Close)
 	}
@@ -165,15 +165,15 @@ func (n *capped) cpu(t *testing.T) (used time.Duration) {
 	return used
 }
 
-// watchHealth asks for /healthz until the result is called, which requires that each answer came within a second.
-func (n *capped) watchHealth(t *testing.T) (stop func() (slowest time.Duration)) {
+// watchHealth asks for /healthz at addr until the result is called, which requires that each answer came within a second.
+func watchHealth(t *testing.T, addr string) (stop func() (slowest time.Duration)) {
 	var slowest time.Duration
 	var probes sync.WaitGroup
 	stopped := make(chan struct{})
 	probes.Go(func() {
 		for {
 			// Another process, so that the time is not that of this one's callers.
-			out, err := command("", "curl", "-q", "--noproxy", "*", "-fsS", "-m", "10", "-o", os.DevNull, "-w", "%{time_total}s", n.http+"/healthz").CombinedOutput()
+			out, err := command("", "curl", "-q", "--noproxy", "*", "-fsS", "-m", "10", "-o", os.DevNull, "-w", "%{time_total}s", addr+"/healthz").CombinedOutput()
 			took, malformed := time.ParseDuration(string(out))
 			if slowest = max(slowest, took); err != nil || malformed != nil || took > time.Second {
 				t.Errorf("/healthz took %s (error: %v)", out, err)

@@ -22,6 +22,9 @@ import (
 
 // This file gives nodes the loads that take most memory. The kernel kills one that takes more than the manual advises.
 
+// acceptQueue is how many new connections Linux queues for a port. It drops a probe that comes with a larger burst.
+const acceptQueue = 4096
+
 // holding is callers that each open a connection and send text. They read nothing until the flood ends.
 func holding(grpc bool, text []byte) flooder {
 	return func(ctx context.Context, _ *testing.T, n *capped) func() floodCall {
@@ -174,7 +177,11 @@ func TestOverloadStaysWithinTheAdvisedMemory(t *testing.T) {
 			}
 			for _, l := range heavyLoads() {
 				t.Run(l.name, func(t *testing.T) {
-					health, fl := n.watchHealth(t), startFlood(t, n, l.callers, l.flooder)
+					probed := n.http
+					if l.callers > acceptQueue {
+						probed = n.probes
+					}
+					health, fl := watchHealth(t, probed), startFlood(t, n, l.callers, l.flooder)
 					time.Sleep(3 * time.Second)
 					n.wantProbes(t)
 					t.Logf("the slowest /healthz took %v; at most %d MiB so far", health(), n.peakMiB(t))
@@ -190,7 +197,7 @@ func TestOverloadLeavesDescriptorsForProbesAndReloads(t *testing.T) {
 	const files = 1024
 	n := startCapped(t, containers{size: 1, capMiB: 128, options: []string{"--ulimit", fmt.Sprint("nofile=", files)}})[0]
 	n.awaitYes(t, "plenty") // Its connection stays.
-	health, check := n.watchHealth(t), encoded(&pb.CheckRequest{Limit: "plenty"})
+	health, check := watchHealth(t, n.http), encoded(&pb.CheckRequest{Limit: "plenty"})
 	for _, f := range []flooder{
 		holding(false, nil), holding(true, nil),
 		holding(false, httpRequest("POST /v1/check", `{"limit":"plenty"}`)), holding(true, grpcCalls(1, pb.Limiter_Check_FullMethodName, floodToken, check)),
@@ -252,7 +259,7 @@ func TestOverloadedSurvivorsOfFullNodesStayCheap(t *testing.T) {
 			startFlood(t, nodes[0], l.callers, l.flooder)
 		}
 	}
-	health := nodes[0].watchHealth(t)
+	health := watchHealth(t, nodes[0].http)
 	time.Sleep(4 * time.Second)
 	t.Logf("with long keys and waiters too, the slowest /healthz took %v; at most %d MiB", health(), nodes[0].peakMiB(t))
 	wantRoster(t, roster, nodes[:2]...)

@@ -15,6 +15,9 @@ import (
 type Config struct {
 	HTTP string // listen address; empty: off
 	GRPC string // listen address; empty: off
+	// Probes is a further listen address, which answers only the HTTP health checks; empty: off. A flood of
+	// connections fills the kernel's queue of the port that it is aimed at, and no probe of that port gets past it.
+	Probes string
 
 	Tokens      []string // bearer tokens of clients
 	AdminTokens []string // bearer tokens of admins
@@ -24,7 +27,7 @@ type Config struct {
 	// RequireCredential keeps a server closed that starts with no tokens and no client CA.
 	RequireCredential bool
 
-	CertFile     string   // PEM; with KeyFile, both faces speak only TLS. The files are read again when they change
+	CertFile     string   // PEM; with KeyFile, every port speaks only TLS. The files are read again when they change
 	KeyFile      string   // PEM
 	ClientCAFile string   // PEM; a certificate that it signed is a client's credential
 	AdminNames   []string // common names, or DNS, e-mail or URI names, that make a client certificate an admin's

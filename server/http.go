@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/pprof"
@@ -59,15 +60,28 @@ func (s *Server) newHTTPFace() *httpFace {
 func (s *Server) startHTTP() {
 	f := s.newHTTPFace()
 	f.loopback = s.httpListener.Addr().(*net.TCPAddr).IP.IsLoopback()
+	s.http = f.serve(s.charged(s.httpListener, s.load.httpConns, httpConnBytes))
+}
+
+// startProbes serves the health checks, and nothing else, on a port of their own.
+func (s *Server) startProbes() {
+	f := s.newHTTPFace()
+	maps.DeleteFunc(f.routes, func(_ string, rt route) bool {
+		return rt.op != ops.Live && rt.op != ops.Ready && rt.op != ops.EnvoyHealth
+	})
+	s.probes = f.serve(s.charged(s.probeListener, s.load.probeConns, httpConnBytes))
+}
+
+func (f *httpFace) serve(l *account.Listener) *httpserve.Server {
 	cfg := httpserve.Config{
-		Handler: f, MaxHeaderBytes: maxHeaderBytes, Logger: s.log, Untrusted: s.recordUntrusted,
-		ReadTimeout: s.bounds.ReadTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
+		Handler: f, MaxHeaderBytes: maxHeaderBytes, Logger: f.log, Untrusted: f.recordUntrusted,
+		ReadTimeout: f.bounds.ReadTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
 	}
-	if s.trust.hasTLS() {
+	if f.trust.hasTLS() {
 		// Only HTTP/1.1, so that the bound on connections bounds the requests being read.
-		cfg.TLS = s.trust.tlsConfig("http/1.1")
+		cfg.TLS = f.trust.tlsConfig("http/1.1")
 	}
-	s.http = httpserve.Start(httpListener{s.charged(s.httpListener, s.load.httpConns, httpConnBytes)}, cfg)
+	return httpserve.Start(httpListener{l}, cfg)
 }
 
 // newRoutes takes every path from the table of operations, so no path is served without a row.

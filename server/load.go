@@ -34,7 +34,7 @@ type load struct {
 	shapes shapes
 	turns
 
-	httpConns, grpcConns, streams, calls, waiting, probes *account.Semaphore
+	httpConns, grpcConns, probeConns, streams, calls, waiting, probes *account.Semaphore
 }
 
 func newLoad(b Bounds) (*load, error) {
@@ -45,10 +45,12 @@ func newLoad(b Bounds) (*load, error) {
 		memory:    account.New(socket.Descriptors(), b.BodyMemory),
 		httpConns: account.NewSemaphore("http_connections", b.Conns, "connections"),
 		grpcConns: account.NewSemaphore("grpc_connections", b.Conns, "connections"),
-		streams:   account.NewSemaphore("streams", b.Streams, "open streams"),
-		calls:     account.NewSemaphore("calls", b.Calls, "calls in flight"),
-		waiting:   account.NewSemaphore("waiting", b.Waiting, "waiting calls"),
-		probes:    account.NewSemaphore("health_checks", maxProbes, "health watches"),
+		// The probes' port reads no credential, so all of its connections stay strangers.
+		probeConns: account.NewSemaphore("probe_connections", 0, "connections"),
+		streams:    account.NewSemaphore("streams", b.Streams, "open streams"),
+		calls:      account.NewSemaphore("calls", b.Calls, "calls in flight"),
+		waiting:    account.NewSemaphore("waiting", b.Waiting, "waiting calls"),
+		probes:     account.NewSemaphore("health_checks", maxProbes, "health watches"),
 	}
 	l.setLimits()
 	l.resize(node.Capacity{})

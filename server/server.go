@@ -60,9 +60,10 @@ type Server struct {
 	registry   *prometheus.Registry
 	health     *health.Server
 
-	httpListener, grpcListener net.Listener // nil when off
-	http                       *httpserve.Server
-	grpc                       *grpc.Server
+	httpListener, grpcListener, probeListener net.Listener // nil when off
+
+	http, probes *httpserve.Server
+	grpc         *grpc.Server
 
 	stopping context.Context // ends when Shutdown begins
 	stop     context.CancelFunc
@@ -90,13 +91,7 @@ func Listen(cfg Config) (*Server, error) {
 			return nil, err
 		}
 	}
-	if s.httpListener, err = s.bind("http", cfg.HTTP); err != nil {
-		return nil, err
-	}
-	if s.grpcListener, err = s.bind("grpc", cfg.GRPC); err != nil {
-		if s.httpListener != nil {
-			s.httpListener.Close()
-		}
+	if err := s.bindAll(cfg); err != nil {
 		return nil, err
 	}
 
@@ -113,11 +108,31 @@ func Listen(cfg Config) (*Server, error) {
 	if s.grpcListener != nil {
 		s.startGRPC()
 	}
+	if s.probeListener != nil {
+		s.startProbes()
+	}
 	return s, nil
 }
 
+// bindAll binds every address of cfg, or none.
+func (s *Server) bindAll(cfg Config) (err error) {
+	if s.httpListener, err = bind("http", cfg.HTTP, s.trust.expose); err == nil {
+		s.grpcListener, err = bind("grpc", cfg.GRPC, s.trust.expose)
+	}
+	if err == nil {
+		// Health checks need no credential, so their port may be open to anyone.
+		s.probeListener, err = bind("probes", cfg.Probes, func(string, *net.TCPAddr) error { return nil })
+	}
+	for _, l := range []net.Listener{s.httpListener, s.grpcListener} {
+		if err != nil && l != nil {
+			l.Close()
+		}
+	}
+	return err
+}
+
 // bind resolves addr first, so that an unprotected face is never open, even briefly.
-func (s *Server) bind(face, addr string) (net.Listener, error) {
+func bind(face, addr string, expose func(string, *net.TCPAddr) error) (net.Listener, error) {
 	if addr == "" {
 		return nil, nil
 	}
@@ -125,7 +140,7 @@ func (s *Server) bind(face, addr string) (net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s address %q: %w", face, addr, err)
 	}
-	if err := s.trust.expose(face, tcp); err != nil {
+	if err := expose(face, tcp); err != nil {
 		return nil, fmt.Errorf("%s address %q is not loopback, and %w", face, addr, err)
 	}
 	l, err := net.ListenTCP("tcp", tcp)
@@ -156,6 +171,9 @@ func (s *Server) HTTPAddr() string { return addrOf(s.httpListener) }
 
 // GRPCAddr returns the bound address, or "" if the face is off.
 func (s *Server) GRPCAddr() string { return addrOf(s.grpcListener) }
+
+// ProbesAddr returns the bound address, or "" if that port is off.
+func (s *Server) ProbesAddr() string { return addrOf(s.probeListener) }
 
 func addrOf(l net.Listener) string {
 	if l == nil {
@@ -212,6 +230,9 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		err = s.http.Shutdown(ctx)
 	}
 	grpcDone.Wait()
+	if s.probes != nil { // last, since the process is alive while calls finish
+		err = cmp.Or(err, s.probes.Shutdown(ctx))
+	}
 	s.wg.Wait()
 	return err
 }

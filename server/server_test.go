@@ -105,3 +105,22 @@ func TestShutdownEndsWaitersAndStreams(t *testing.T) {
 	}
 	s.awaitWaiting(0)
 }
+
+func TestTheProbesPortServesOnlyHealthChecks(t *testing.T) {
+	s := listen(t, server.Config{Probes: "127.0.0.1:0"})
+	s.base = "http://" + s.ProbesAddr()
+	s.get("/healthz").want(200)
+	s.get("/readyz").want(503)
+	s.Serve(startNode(t, node.Config{}))
+	s.get("/readyz").want(200)
+	for _, path := range []string{"/", "/metrics", "/v1/members", "/openapi.json", "/debug/pprof/"} {
+		s.get(path).want(404)
+	}
+	s.do("POST", "/v1/check", `{"limit":"api"}`).want(404)
+
+	if _, err := server.Listen(server.Config{HTTP: "127.0.0.1:0", Probes: s.ProbesAddr()}); err == nil || !strings.Contains(err.Error(), "probes address") {
+		t.Errorf("with the port taken, Listen = %v", err)
+	}
+	s.shutdown()
+	s.get("/healthz").want(0)
+}

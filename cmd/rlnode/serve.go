@@ -67,6 +67,7 @@ and at once on SIGHUP.`,
 	f.StringVar(&pool, "data-pool", "", "a `folder` of data directories that replicas on one machine share; the node takes a free one, and its name")
 	flagOf(f, &cfg.Server.HTTP, parseFace, "http", "address", "127.0.0.1:"+httpPort, `the HTTP API, metrics and status page, or "off"`)
 	flagOf(f, &cfg.Server.GRPC, parseFace, "grpc", "address", "127.0.0.1:7422", `the gRPC API, or "off"`)
+	flagOf(f, &cfg.Server.Probes, parseFace, "probes", "address", "off", "a port for /healthz and /readyz alone, which no flood of the others holds up")
 	f.StringVar(&cfg.Server.EnvoyConfig, "envoy-config", "", "a `folder` of envoyproxy/ratelimit files")
 	flagOf(f, &cfg.ShutdownDelay, lasting(0, time.Hour), "shutdown-delay", "duration", "1s", "least time from /readyz failing to the ports closing")
 	trustFlags(f, &cfg)

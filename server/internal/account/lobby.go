@@ -10,6 +10,9 @@ const (
 	// Strangers may hold this much beyond their connections: all of them, and each.
 	// One's share fits the largest head that is allowed.
 	extraBytes, extraBytesEach = 6 << 20, 3 << 19
+	// Just after that room has run out, each has only this, which fits a head of 16 KiB. Otherwise each of
+	// a flood would be read whole, to be dropped for the next, while a probe waited in the kernel's queue.
+	crowdedBytesEach = extraBytesEach / 8
 
 	// A stranger is not dropped for a newer one until it has had a grace to show
 	// its credential. That is long while most do, as when a fleet reconnects, and
@@ -28,6 +31,7 @@ type lobby struct {
 	count, most    int
 	grace          time.Duration
 	places, extras *Semaphore
+	crowded        time.Time // when extras last ran out
 }
 
 func (l *lobby) init(most int) {
@@ -37,11 +41,16 @@ func (l *lobby) init(most int) {
 }
 
 // seat gives c a place, if need be the oldest stranger's. It reports false if that is too soon.
+// A port that has no stranger always has a place for one, so its probes never wait for another port's flood.
 func (a *Account) seat(c *Conn) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	l := &a.lobby
-	for l.count >= l.most || l.count > 0 && l.places.used.Load()+int64(c.price) > l.places.max.Load() {
+	if l.ports[c.slots] == nil {
+		l.ports[c.slots] = list.New()
+	}
+	port := l.ports[c.slots]
+	for port.Len() > 0 && (l.count >= l.most || l.places.used.Load()+int64(c.price) > l.places.max.Load()) {
 		oldest := l.busiest().Front().Value.(*Conn)
 		age := min(time.Since(oldest.arrived), 2*mostGrace) * fullRoom / time.Duration(min(l.most, fullRoom))
 		switch {
@@ -57,10 +66,8 @@ func (a *Account) seat(c *Conn) bool {
 		a.drop(oldest)
 	}
 	l.places.Force(c.price)
-	if l.count++; l.ports[c.slots] == nil {
-		l.ports[c.slots] = list.New()
-	}
-	c.place, c.arrived = l.ports[c.slots].PushBack(c), time.Now()
+	l.count++
+	c.place, c.arrived = port.PushBack(c), time.Now()
 	return true
 }
 
@@ -101,7 +108,7 @@ func (c *Conn) takeExtra(bytes int) error {
 		return errDropped
 	case c.place == nil: // It has just been recognised.
 		return nil
-	case c.extra+bytes > extraBytesEach:
+	case c.extra+bytes > extraBytesEach, c.extra+bytes > crowdedBytesEach && time.Since(l.crowded) < leastGrace:
 		l.extras.refusals.Add(1)
 		return l.extras.full
 	}
@@ -111,6 +118,7 @@ func (c *Conn) takeExtra(bytes int) error {
 			c.extra += bytes
 			return nil
 		}
+		l.crowded = time.Now()
 		heaviest := c
 		for _, port := range l.ports {
 			for e := port.Front(); e != nil; e = e.Next() {

@@ -2,6 +2,7 @@ package account
 
 import (
 	"net"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -34,6 +35,42 @@ func TestAFloodOfOnePortDropsNoProbeOfTheOther(t *testing.T) {
 		}
 		if probe.gone.Load() || !first.gone.Load() || a.lobby.count != 8 {
 			t.Errorf("dropped the probe: %v, and the flood's first: %v; %d are seated", probe.gone.Load(), first.gone.Load(), a.lobby.count)
+		}
+	})
+}
+
+func TestAProbeDoesNotWaitForTheFloodOfAnotherPort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, quiet, flooded := newRoom(8), NewSemaphore("quiet", 1, ""), NewSemaphore("flooded", 1, "")
+		for range 8 {
+			stranger(a, flooded)
+		}
+		if _, waited := stranger(a, quiet); waited != 0 {
+			t.Errorf("the probe waited %v", waited)
+		}
+		if _, waited := stranger(a, quiet); waited == 0 || a.lobby.count != 8 {
+			t.Errorf("the next waited %v, and %d are seated", waited, a.lobby.count)
+		}
+	})
+}
+
+func TestLargeHeadsAreCutShortOnlyJustAfterTheirRoomRanOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, slots := newRoom(64), NewSemaphore("port", 1, "")
+		takes := func(steps ...int) bool {
+			c, _ := stranger(a, slots)
+			return !slices.ContainsFunc(steps, func(bytes int) bool { return c.takeExtra(bytes) != nil })
+		}
+		for range extraBytes / extraBytesEach {
+			if !takes(extraBytesEach) {
+				t.Fatal("refused while there was room")
+			}
+		}
+		if !takes(crowdedBytesEach) || takes(crowdedBytesEach, 1) {
+			t.Error("want a small head to displace a large one, and to grow no further")
+		}
+		if time.Sleep(leastGrace); !takes(crowdedBytesEach, crowdedBytesEach) {
+			t.Error("still cut short once the crowd has gone")
 		}
 	})
 }

@@ -56,6 +56,7 @@ spec:
             - --listen=[$(POD_IP)]:7420
             - --http=:7421
             - --grpc=:7422
+            - --probes=:7423
             - --join={{ $name }}-peers.{{ .Release.Namespace }}.svc.{{ .Values.clusterDomain }}:7420
             - --replicas={{ int .Values.copies }}
             - --limits=/etc/rlnode/limits/limits.yaml
@@ -105,19 +106,21 @@ spec:
             - {name: gossip, containerPort: 7420, protocol: UDP}
             - {name: http, containerPort: 7421}
             - {name: grpc, containerPort: 7422}
+            # No Service or NetworkPolicy lets callers reach this, so they cannot keep the kubelet out.
+            - {name: probes, containerPort: 7423}
           startupProbe:
-            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            httpGet: {path: /healthz, port: probes, scheme: {{ $scheme }}}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 150
           readinessProbe:
-            httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
+            httpGet: {path: /readyz, port: probes, scheme: {{ $scheme }}}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 2
           # Never /readyz: restarting the minority side of a split would lose its copies.
           livenessProbe:
-            httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+            httpGet: {path: /healthz, port: probes, scheme: {{ $scheme }}}
             periodSeconds: 10
             timeoutSeconds: 5
           resources:

@@ -104,6 +104,7 @@ func (g *Gate) Enter(ctx context.Context, weight int, most time.Duration) bool {
 // nothing overtakes. Yielding lets all that is ready to run reach the gate. It wakes
 // a thread, so light work yields only now and then.
 func (g *Gate) Run(ctx context.Context, weight int, most time.Duration) bool {
+	due := time.Now().Add(Patience(ctx, most))
 	if !g.Enter(ctx, weight, most) {
 		return false
 	}
@@ -118,22 +119,23 @@ func (g *Gate) Run(ctx context.Context, weight int, most time.Duration) bool {
 	}
 	g.mu.Unlock()
 	if yield {
-		g.yield()
+		g.yield(min(time.Until(due), yieldWait))
 	}
 	return true
 }
 
 // yield goes to the back of the scheduler's queue, one caller at a time. If all that have got in stood there,
 // a connection's reader and writer would wait for a round of them at each step, and every answer would be late.
-func (g *Gate) yield() {
-	timeout := time.NewTimer(yieldWait)
+// A caller whose turn has not come within wait goes without one.
+func (g *Gate) yield(wait time.Duration) {
+	timeout := time.NewTimer(wait)
 	defer timeout.Stop()
 	select {
 	case g.yielder <- struct{}{}:
-		runtime.Gosched()
-		<-g.yielder
+		defer func() { <-g.yielder }()
 	case <-timeout.C:
 	}
+	runtime.Gosched()
 }
 
 // Crowded reports whether the queue has more than will get in within wait, at the speed that

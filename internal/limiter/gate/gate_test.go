@@ -119,3 +119,18 @@ func TestABystanderWaitsBehindFewOfThoseThatHaveGotIn(t *testing.T) {
 		}
 	})
 }
+
+func TestTheWaitToYieldIsWithinTheCallersPatience(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g := Gate{yielder: make(chan struct{}, 1)}
+		g.yielder <- struct{}{} // Another caller stands in a long run queue.
+		for deadline, want := range map[time.Duration]time.Duration{time.Hour: yieldWait, yieldWait: yieldWait / 2} {
+			ctx, cancel := context.WithTimeout(t.Context(), deadline)
+			if start := time.Now(); !g.Run(ctx, 1, time.Hour) || time.Since(start) != want {
+				t.Errorf("with %v left it took %v, want %v", deadline, time.Since(start), want)
+			}
+			g.Leave(1)
+			cancel()
+		}
+	})
+}

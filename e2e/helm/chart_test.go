@@ -175,13 +175,13 @@ func TestPodsStartTogetherSpreadOutAndLeaveInTurn(t *testing.T) {
 	})
 }
 
-func TestTheClusterPortStaysOutOfAMesh(t *testing.T) {
+func TestTheClusterAndProbesPortsStayOutOfAMesh(t *testing.T) {
 	c := newCluster(t)
 	c.upgrade(everything)
 	pod := get[appsv1.StatefulSet](c, "StatefulSet/rlnode").Spec.Template
 	wantEqual(t, "annotations", pod.Annotations, map[string]string{
-		"traffic.sidecar.istio.io/excludeInboundPorts": "7420", "traffic.sidecar.istio.io/excludeOutboundPorts": "7420,5432",
-		"config.linkerd.io/skip-inbound-ports": "7420", "config.linkerd.io/skip-outbound-ports": "7420",
+		"traffic.sidecar.istio.io/excludeInboundPorts": "7420,7423", "traffic.sidecar.istio.io/excludeOutboundPorts": "7420,5432",
+		"config.linkerd.io/skip-inbound-ports": "7420,7423", "config.linkerd.io/skip-outbound-ports": "7420",
 	})
 	wantEqual(t, "ambient mode", pod.Labels["istio.io/dataplane-mode"], "none")
 

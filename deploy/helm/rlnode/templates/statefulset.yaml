@@ -21,10 +21,11 @@ spec:
         {{- if .Values.tls.enabled }}{{ $labels = merge $labels (dict "istio.io/dataplane-mode" "none") }}{{ end }}
         {{- toYaml $labels | nindent 8 }}
       # The cluster port has its own mutual TLS, and a sidecar would answer for a node that is dead.
+      # Through a sidecar the probes would also share a port with callers again.
       annotations:
         {{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
         {{- range list "traffic.sidecar.istio.io/excludeInboundPorts" "traffic.sidecar.istio.io/excludeOutboundPorts" "config.linkerd.io/skip-inbound-ports" "config.linkerd.io/skip-outbound-ports" }}
-          {{- $_ := set $annotations . (list "7420" (get $annotations .) | compact | join ",") }}
+          {{- $_ := set $annotations . (list (ternary "7420,7423" "7420" (contains "inbound" (lower .))) (get $annotations .) | compact | join ",") }}
         {{- end }}
         {{- toYaml $annotations | nindent 8 }}
     spec:
@@ -106,7 +107,7 @@ spec:
             - {name: gossip, containerPort: 7420, protocol: UDP}
             - {name: http, containerPort: 7421}
             - {name: grpc, containerPort: 7422}
-            # No Service or NetworkPolicy lets callers reach this, so they cannot keep the kubelet out.
+            # No Service offers this to callers, so a burst of them does not keep the kubelet out.
             - {name: probes, containerPort: 7423}
           startupProbe:
             httpGet: {path: /healthz, port: probes, scheme: {{ $scheme }}}

@@ -183,9 +183,12 @@ func TestAListedHashNamesItsKey(t *testing.T) {
 			wantPaused(t, nodes, c.req)
 			must(nodes[1].Unpause(t.Context(), listed))
 
-			// A check cannot spend from another's bucket by its hash.
-			listed.Tier = c.req.Tier
-			wantAdmitted(t, c.capacity, 12, nodes, listed)
+			// A check cannot spend from another's bucket by its hash. Nor can a user log in under that name, and have it reset.
+			for _, listed.Tier = range []string{"", c.req.Tier} {
+				if d, err := nodes[1].Check(t.Context(), listed); d.Allowed || !errors.As(err, new(*bucket.FieldError)) {
+					t.Errorf("a check by hash got %+v, %v", d, err)
+				}
+			}
 			wantAdmitted(t, c.capacity, 12, nodes, c.req)
 		}
 	})

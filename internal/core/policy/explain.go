@@ -20,15 +20,23 @@ type Target struct {
 // of the limit hashes keys, a key in the form of a hash is that hash.
 func (p *Policy) Locate(req *bucket.Request) (Target, error) {
 	if isHash(req.Key) {
-		under := *req
-		for _, under.Tier = range p.tiersToTry(req) {
-			if spec, key, err := p.resolve(&under, true); err != nil || spec.Rule.HashKeys {
-				return Target{spec, key, under.Tier}, err
-			}
+		if at, err := p.locateHash(req); at.Spec != nil || err != nil {
+			return at, err
 		}
 	}
-	spec, key, err := p.Resolve(req)
+	spec, key, err := p.resolve(req, false)
 	return Target{spec, key, req.Tier}, err
+}
+
+// locateHash takes req's key as a hash. It returns the zero Target if no rule of the limit hashes that key.
+func (p *Policy) locateHash(req *bucket.Request) (Target, error) {
+	under := *req
+	for _, under.Tier = range p.tiersToTry(req) {
+		if spec, key, err := p.resolve(&under, true); err != nil || spec.Rule.HashKeys {
+			return Target{spec, key, under.Tier}, err
+		}
+	}
+	return Target{}, nil
 }
 
 // tiersToTry returns the request's tier, and then every way to a rule of its limit.

@@ -15,6 +15,13 @@ import (
 // Equal requests get the same pointer until something changes. For a rule that
 // it has seen, Resolve takes no lock, and allocates only a key that it hashes or spells anew.
 func (p *Policy) Resolve(req *bucket.Request) (spec *buckets.Spec, key string, err error) {
+	// Otherwise a user could take another's hash as a name, and a reset after each of
+	// their good logins would clear the other's lockout. Such a name never gets that far.
+	if isHash(req.Key) {
+		if at, _ := p.locateHash(req); at.Spec != nil { // An error comes again below.
+			return nil, "", bucket.Invalid("key", "has the form of a hash, which stands for another key; only peek, pause, unpause and reset take one")
+		}
+	}
 	return p.resolve(req, false)
 }
 

@@ -149,7 +149,9 @@ func TestHashedKeys(t *testing.T) {
 	delta := ok(p.SetOverride("login", ann.Key, perSecond(30), 0))
 	delta = append(delta, ok(p.Throttle(&ann, 0.5, time.Second, start))...)
 	wantAmount(t, p, ann, 15)
-	wantAmount(t, p, bucket.Request{Limit: "login", Key: hash}, 10) // a caller cannot pose as the hash
+	_, _, err := p.Resolve(&bucket.Request{Limit: "login", Key: hash})
+	wantField(t, err, "key") // a caller cannot pose as the hash
+	wantAmount(t, p, bucket.Request{Limit: "shared", Key: hash}, 50)
 	if spec, key := resolve(t, p, ann); key != hash || !spec.Rule.HashKeys {
 		t.Errorf("the override has the key %s", key)
 	}

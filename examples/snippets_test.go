@@ -294,7 +294,7 @@ func TestAdaptiveSnippet(t *testing.T) {
 
 		health, err := middleware.NewAdaptive(n, middleware.Health{Name: "db", Latency: 200 * time.Millisecond, ErrorRate: 0.05})
 		go func() {
-			if err := health.Run(ctx); err != nil { // the limit is unknown, or the token is refused
+			if err := health.Run(ctx); err != nil { // the limit is unknown, or the token may not use it
 				log.Print(err)
 			}
 		}()

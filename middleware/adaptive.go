@@ -108,7 +108,7 @@ func (a *Adaptive) Factor() float64 {
 // limiter rejects the limit. Later failures it logs and rides out.
 func (a *Adaptive) Run(ctx context.Context) error {
 	req := bucket.Request{Limit: a.cfg.Name, Key: a.cfg.Key, Rule: a.cfg.Rule}
-	if _, err := a.limiter.Peek(ctx, req); misconfigured(err) {
+	if _, err := a.limiter.Peek(ctx, req); misconfigured(err) || errors.As(err, new(*bucket.FieldError)) {
 		return err
 	}
 	tick := time.NewTicker(a.cfg.Interval)

@@ -66,6 +66,14 @@ func TestAHandlerFindsTheGuardsKey(t *testing.T) {
 	wantStatuses(t, h, "200 path=/free"+from+"1::1", "200"+from+"2::1", "429"+from+"3::1")
 }
 
+func TestAnInnerGuardWithItsOwnPrefixKeepsTheOuterOnesProxies(t *testing.T) {
+	n := startNode(t, "limits: {address: {fixed_window: 1/h}, other: unlimited}")
+	inner := newGuard(t, n, middleware.Inbound{Limits: limits{{Name: "address", Key: middleware.ByClientAddr}}, IPv6Prefix: 48})
+	outer := newGuard(t, n, middleware.Inbound{Limits: limits{{Name: "other"}}, TrustedProxies: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}})
+	const from = " from=10.0.0.1:1 X-Forwarded-For=2001:db8:"
+	wantStatuses(t, outer.Handler(inner.Handler(http.HandlerFunc(ok))), "200"+from+"1:100::1", "200"+from+"2:100::1", "429"+from+"1:200::1")
+}
+
 func TestAUnixSocketCountsAsLoopback(t *testing.T) {
 	for trusted, want := range map[string]string{"127.0.0.0/8": "[200 200 429]", "::1/128": "[200 200 429]", "10.0.0.0/8": "[200 429 429]"} {
 		dir, err := os.MkdirTemp("", "") // A test's own folder can be too long for a socket's name.

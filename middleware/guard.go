@@ -175,14 +175,16 @@ func (g *Guard) admit(c Call) (_ context.Context, _ *Admission, release func(), 
 }
 
 // clients returns how to find a client behind outer, the Admission of the guard in front. Either g or outer may be nil.
-func (g *Guard) clients(outer *Admission) frontend.Clients {
-	switch {
-	case g != nil && (len(g.cfg.TrustedProxies) > 0 || g.cfg.IPv6Prefix != 0):
-		return frontend.Clients{Trusted: g.cfg.TrustedProxies, IPv6Prefix: g.cfg.IPv6Prefix}
-	case outer != nil:
-		return outer.clients
+func (g *Guard) clients(outer *Admission) (c frontend.Clients) {
+	if outer != nil {
+		c = outer.clients
 	}
-	return frontend.Clients{}
+	if g != nil {
+		if c.IPv6Prefix = cmp.Or(g.cfg.IPv6Prefix, c.IPv6Prefix); len(g.cfg.TrustedProxies) > 0 {
+			c.Trusted = g.cfg.TrustedProxies
+		}
+	}
+	return c
 }
 
 // shown returns a's decision for the headers. After the last yes of a sliding
@@ -215,10 +217,11 @@ func (g *Guard) decide(ctx context.Context, demand *demand) (bucket.Decision, er
 	return d, err
 }
 
-// misconfigured reports whether err is the program's fault. What a client
-// sends is made to fit before the limiter sees it.
+// misconfigured reports whether err is the program's fault. Of what a client sends,
+// only the key can be invalid: the rest is made to fit before the limiter sees it.
 func misconfigured(err error) bool {
-	return err != nil && errors.As(err, new(*bucket.FieldError))
+	invalid, ok := errors.AsType[*bucket.FieldError](err)
+	return ok && invalid.Field != "key" || errors.Is(err, bucket.ErrForbidden)
 }
 
 // keepPermit keeps d's permit until release, even if ctx ends first: a handler may

@@ -255,6 +255,24 @@ func TestErrorsAdmitNothing(t *testing.T) {
 	wantStatuses(t, newGuard(t, n, cfg).Handler(next), "418")
 }
 
+// confined is a limiter whose credential allows no limit.
+type confined struct{ bucket.Limiter }
+
+func (confined) Check(context.Context, ...bucket.Request) (bucket.Decision, error) {
+	return bucket.Decision{}, bucket.ErrForbidden
+}
+
+func TestOnlyTheProgramsMistakesAreLogged(t *testing.T) {
+	n, log := startNode(t, "limits: {login: {fixed_window: 5/h, hash_keys: true}}"), new(bytes.Buffer)
+	cfg := middleware.Inbound{Limits: limits{{Name: "login", Key: middleware.ByHeader("User")}}, Logger: slog.New(slog.NewTextHandler(log, nil))}
+	if wantStatuses(t, newGuard(t, n, cfg).Handler(http.HandlerFunc(ok)), "400 User=h:0123456789abcdef0123", "200 User=ann"); log.Len() > 0 {
+		t.Errorf("a client's key was logged as a mistake: %s", log)
+	}
+	if wantStatuses(t, newGuard(t, confined{n}, cfg).Handler(http.HandlerFunc(ok)), "500 User=ann"); !strings.Contains(log.String(), "forbidden") {
+		t.Errorf("log: %s", log)
+	}
+}
+
 func TestBadConfigNamesTheField(t *testing.T) {
 	second := func(_ any, err error) error { return err }
 	one := limits{{Name: "api"}}

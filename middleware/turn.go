@@ -2,7 +2,6 @@ package middleware
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"slices"
 	"time"
@@ -72,7 +71,7 @@ func (a *asker) trySettle(ctx context.Context, reservation string, costs map[str
 	defer cancel()
 	switch _, err := a.reserver.SettleEach(attempt, reservation, costs); {
 	case err == nil:
-	case 2*backoff < settleFor && !misconfigured(err) && !errors.Is(err, bucket.ErrForbidden):
+	case 2*backoff < settleFor && !misconfigured(err):
 		time.AfterFunc(backoff, func() { a.trySettle(ctx, reservation, costs, 2*backoff) })
 	default:
 		a.log.Error("could not settle a call, so its reservation will expire", "costs", costs, "error", err)

@@ -2,6 +2,9 @@ package buckets
 
 import "time"
 
+// historyShare is the share of the cap up to which a limit keeps its totals when memory is short.
+const historyShare = 32
+
 // previous is what a fixed window had used when it ended. It is kept for as long
 // as the next window lasts, so that a period can be billed after its end. No
 // decision depends on it, so it is the first thing to go when memory is short.
@@ -53,6 +56,14 @@ func (p previous) later(o previous) previous {
 	return p
 }
 
-// keepsHistory reports whether there is memory to spare for the totals of windows
-// that have ended. That stops well before any limit is refused a new key.
-func (reg *Registry) keepsHistory() bool { return reg.bytes.Load() < reg.maxBytes/4*3 }
+// keepsHistory reports whether there is memory to spare for the totals of spec's windows that have ended.
+// A large limit's give way well before any limit is refused a new key. A small limit's stay until just
+// before small limits are, so that a flood of another's keys does not cost it a bill.
+func (reg *Registry) keepsHistory(spec *Spec) bool {
+	used := reg.bytes.Load()
+	if used < reg.maxBytes/4*3 {
+		return true
+	}
+	l, ok := reg.byName.Load(spec.Name)
+	return ok && used < reg.maxBytes-reg.maxBytes/32 && reg.size(l.(*limit)) <= reg.maxBytes/historyShare
+}

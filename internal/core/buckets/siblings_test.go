@@ -187,3 +187,26 @@ func TestPreviousTotalsMakeRoomForNewKeys(t *testing.T) {
 		t.Errorf("%d keys fitted in the first window, and %d in the second", first, second)
 	}
 }
+
+func TestAFloodOfAnotherLimitLeavesASmallOnesPreviousTotals(t *testing.T) {
+	const tenants = 100
+	s, bill, flood := newShelf(1<<20, 16), mustSpec(t, "bill", bucket.FixedWindow(5, time.Hour)), mustSpec(t, "api", bucket.TokenBucket(1, day, 0))
+	for n := range tenants {
+		s.take(bill, n, origin)
+	}
+	for n := 0; s.take(flood, n, origin).Status == Granted; n++ {
+	}
+	later := origin.Add(time.Hour)
+	s.sweep(later, 1<<20)
+	s.take(bill, 0, later)
+	var rows []KeyUsage
+	for i := range s.parts {
+		rows = s.parts[i].AppendUsage(rows, &Listing{
+			Limit: "bill", Wants: func(string) bool { return true }, Rule: func(*Spec, string) *Spec { return bill },
+			Keeps: func(k KeyUsage) bool { return k.Previous == 1 },
+		}, later)
+	}
+	if len(rows) != tenants {
+		t.Errorf("%d of %d keys have their previous total", len(rows), tenants)
+	}
+}

@@ -192,7 +192,7 @@ func (s *state) pauseLeft() time.Duration {
 
 // idle reports whether the bucket is as good as absent. The total of its previous window counts if memory can be spared.
 func (s *state) idle(reg *Registry) bool {
-	if s.extra != nil && !s.extra.empty() || s.spent() > 0 || s.previous.total > 0 && reg.keepsHistory() {
+	if s.extra != nil && !s.extra.empty() || s.spent() > 0 || s.previous.total > 0 && reg.keepsHistory(s.spec) {
 		return false
 	}
 	return !s.spec.aligned() || s.start == 0 || s.windowLeft(s.start) <= -skewAllowance

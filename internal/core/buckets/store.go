@@ -78,7 +78,7 @@ func (s *store) save(at *place, st *state) {
 	}
 	if logRoom(at) < st.log.len() {
 		s.growLog(at, st)
-	} else if st.previous.total > 0 && len(at.entry.Value()) == windowBytes && s.registry.keepsHistory() {
+	} else if st.previous.total > 0 && len(at.entry.Value()) == windowBytes && s.registry.keepsHistory(st.spec) {
 		s.resize(at, windowBytes+previousBytes)
 	}
 	st.pack(at.entry.Value())

@@ -269,7 +269,7 @@ func (m host) Install(v *roster.View, member bool, now clock.Instant) {
 	m.applyPhase(now)
 	continues := old != nil && v.Follows(old.Roster)
 	m.Forwarder.SetView(v, continues, now)
-	m.pushView(v)
+	m.pushView(old, v)
 	if !continues || !m.member {
 		old = nil
 	}

@@ -122,10 +122,11 @@ func (m *Machine) pushSoon(p push) {
 	m.cfg.Alarm(1)
 }
 
-// pushView spares resting clients, unless this node is leaving: it may be gone by
-// their next ping, and they may know of no other member.
-func (m *Machine) pushView(v *roster.View) {
-	m.pushSoon(push{kind: protocol.View, view: v, unhurried: m.Phase() < membership.Draining})
+// pushView spares resting clients, unless this node may be gone by their next
+// ping and be the only member that they know: it is leaving, or was alone in old.
+func (m *Machine) pushView(old, v *roster.View) {
+	alone := old != nil && old.Live() == 1
+	m.pushSoon(push{kind: protocol.View, view: v, unhurried: m.Phase() < membership.Draining && !alone})
 }
 
 // pushSevered tells clients of a failed stream between members, which they have

@@ -109,6 +109,21 @@ func TestARestingClientLearnsTheRosterFromALeaverThatIsAllItKnows(t *testing.T) 
 	})
 }
 
+func TestARestingClientOutlivesTheLoneNodeThatItDialled(t *testing.T) {
+	story(t, 1, 8, func(w *world) {
+		old, k := w.running()[0], w.budgetKeys(1)[0]
+		client := w.dial(false)
+		w.run(2*sec + w.between(0, sec))
+		w.dns.stale = []*host{old.host}
+		w.start(w.addHost())
+		w.start(w.addHost())
+		w.until("the joins", w.whole)
+		old.kill()
+		w.run(5 * sec)
+		w.want(admitted, client, k, 0, 1)
+	})
+}
+
 func TestAWakingClientRepeatsACallThatAHolderItHadNotHeardOfHasLost(t *testing.T) {
 	story(t, 3, 8, func(w *world) {
 		client, keys := w.dial(false), w.budgetKeys(64)

@@ -25,6 +25,7 @@ const sdkLimits = `limits:
   brief:   {concurrency: 1, hold: 6s}
   shadow:  {fixed_window: 1/h, shadow: true}
   free:    unlimited
+  login:   {fixed_window: 1/h, key_form: email}
 `
 
 // sdkCase is one case, as one client plays it. key is its own.

@@ -273,6 +273,13 @@ func TestOnlyTheProgramsMistakesAreLogged(t *testing.T) {
 	}
 }
 
+func TestNoSpellingOfANameEscapesItsKeyForm(t *testing.T) {
+	n := startNode(t, "limits: {login: {fixed_window: 1/h, hash_keys: true, key_form: email}}")
+	h := newGuard(t, n, middleware.Inbound{Limits: limits{{Name: "login", Key: middleware.ByHeader("User")}}}).Handler(http.HandlerFunc(ok))
+	tagged := func(length int) string { return " User=ann+" + strings.Repeat("x", length) + "@example.com" }
+	wantStatuses(t, h, "200 User=ann@example.com", "429"+tagged(900), "400"+tagged(1100), "400 User=H:0123456789ABCDEF0123")
+}
+
 func TestBadConfigNamesTheField(t *testing.T) {
 	second := func(_ any, err error) error { return err }
 	one := limits{{Name: "api"}}

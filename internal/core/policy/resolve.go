@@ -19,7 +19,7 @@ func (p *Policy) Resolve(req *bucket.Request) (spec *buckets.Spec, key string, e
 	// their good logins would clear the other's lockout. Such a name never gets that far.
 	if isHash(req.Key) {
 		if at, _ := p.locateHash(req); at.Spec != nil { // An error comes again below.
-			return nil, "", bucket.Invalid("key", "has the form of a hash, which stands for another key; only peek, pause, unpause and reset take one")
+			return nil, "", errHashAsKey()
 		}
 	}
 	return p.resolve(req, false)
@@ -45,7 +45,7 @@ func (p *Policy) resolve(req *bucket.Request, hashed bool) (spec *buckets.Spec, 
 		l = &limit{own: own, windowed: own.Rule.Algorithm == bucket.Fixed}
 	}
 	if key = req.Key; l.own.Rule.KeyForm != bucket.KeyExact && !hashed {
-		if key, err = FormKey(l.own.Rule.KeyForm, key); err != nil {
+		if key, err = formCallersKey(l.own.Rule.KeyForm, key); err != nil {
 			return nil, "", err
 		}
 	}
@@ -65,6 +65,24 @@ func (p *Policy) resolve(req *bucket.Request, hashed bool) (spec *buckets.Spec, 
 		}
 	}
 	return spec, key, nil
+}
+
+func errHashAsKey() error {
+	return bucket.Invalid("key", "has the form of a hash, which stands for another key; only peek, pause, unpause and reset take one")
+}
+
+// formCallersKey is FormKey for the key of a call, which a user may have chosen.
+func formCallersKey(form bucket.KeyForm, key string) (string, error) {
+	// The faces shorten a longer key to this length, by a hash of it as it was
+	// spelled. Padding would then give one mailbox any number of buckets.
+	if len(key) == bucket.MaxKeyBytes {
+		return "", bucket.Invalid("key", "must be under %d bytes long where a limit has a key_form", bucket.MaxKeyBytes)
+	}
+	key, err := FormKey(form, key)
+	if isHash(key) { // A program may reset the name as it has stored it.
+		return "", errHashAsKey()
+	}
+	return key, err
 }
 
 // choose is the one statement of which rule wins. It is the first of: the key's

@@ -1,6 +1,6 @@
 // Middleware for Express and Connect, and a store for express-rate-limit.
 
-import {RefusedError, UnavailableError} from "./errors.js";
+import {RefusedError, RequestError, UnavailableError} from "./errors.js";
 import {addressKey, fitKey} from "./keys.js";
 
 export {addressKey};
@@ -30,7 +30,8 @@ export function rateLimit(client, limit, {key, waitMs = 0, onUnavailable = error
    */
   async function admit(req, res) {
     const address = addressKey(req.ip || req.socket.remoteAddress);
-    const orAnonymous = (/** @type {string | undefined} */ chosen) => chosen ? fitKey(String(chosen)) : "anonymous:" + address;
+    // A key that has the prefix gets it twice, so that it does not pass for someone's address.
+    const orAnonymous = (/** @type {string | undefined} */ chosen) => chosen ? fitKey(String(chosen).replace(/^anonymous:/, "$&$&")) : "anonymous:" + address;
     const requests = typeof limit === "string" ? [{limit, key: key ? orAnonymous(await key(req)) : address}]
       : (await limit(req)).map(request => "key" in request ? {...request, key: orAnonymous(request.key)} : request);
     if (requests.length === 0) {
@@ -56,6 +57,8 @@ export function rateLimit(client, limit, {key, waitMs = 0, onUnavailable = error
       } else if (error instanceof UnavailableError) {
         onUnavailable(error); // The cause names nodes, so the visitor does not see it.
         refuse(res, {type: "about:blank", title: "Service Unavailable", status: 503, detail: "The rate limiter could not decide.", reason: "unavailable"});
+      } else if (error instanceof RequestError && error.message.startsWith("key: ")) { // Only that is the visitor's fault.
+        refuse(res, {type: "about:blank", title: "Bad Request", status: 400, detail: error.message});
       } else if (!(hangUp && hangUp.signal.aborted)) {
         throw error;
       }

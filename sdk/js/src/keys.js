@@ -34,7 +34,7 @@ export function addressKey(address = "") {
 }
 
 /**
- * Returns key, or its hash if a node would refuse it, so that no visitor can cause an error with one.
+ * Returns key, or its hash if it is too long or not Unicode. The length tells a limit with a key_form that it has not seen the spelling.
  * @param {string} key
  */
 export function fitKey(key) {
@@ -42,5 +42,5 @@ export function fitKey(key) {
   if (!broken && Buffer.byteLength(key) <= maxKeyBytes) {
     return key;
   }
-  return "sha256:" + createHash("sha256").update(key, broken ? "utf16le" : "utf8").digest("hex");
+  return createHash("sha256").update(key, broken ? "utf16le" : "utf8").digest("hex").padEnd(maxKeyBytes, "#");
 }

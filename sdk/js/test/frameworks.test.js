@@ -33,11 +33,20 @@ test("admits the limit and refuses the rest", async t => {
   }
 });
 
+test("lets no spelling escape a key form", async t => {
+  const get = await serve(t, rateLimit(client, "login", {key: tenant})), name = randomUUID();
+  for (const [length, status] of [[0, 200], [900, 429], [1100, 400]]) {
+    assert.equal((await get({tenant: `${name}+${"x".repeat(length)}@example.com`})).status, status);
+  }
+});
+
 test("keys by address", async t => {
   const limit = randomUUID(), rule = "fixed_window: 5/h";
-  await (await serve(t, rateLimit(client, async req => [{limit, key: tenant(req), rule}, {limit: limit + "-all", rule}])))();
+  const get = await serve(t, rateLimit(client, async req => [{limit, key: tenant(req), rule}, {limit: limit + "-all", rule}]));
+  await get();
+  await get({tenant: "anonymous:127.0.0.1"});
   assert.equal((await client.peek(limit, "anonymous:127.0.0.1", {rule})).used, 1);
-  assert.equal((await client.peek(limit + "-all", "", {rule})).used, 1);
+  assert.equal((await client.peek(limit + "-all", "", {rule})).used, 2);
 
   const behindProxy = express().set("trust proxy", "loopback").use(rateLimit(client, "quota"));
   await (await serve(t, behindProxy))({"X-Forwarded-For": "198.51.100.1, 2001:db8:7::9"});

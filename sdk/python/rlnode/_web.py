@@ -10,12 +10,13 @@ from http import HTTPStatus
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 from typing import TypeVar
 
-from ._types import Decision, Limits, Refused, Request, Unavailable
+from ._types import Decision, Limits, Refused, Request, RequestError, Unavailable
 
 Incoming = TypeVar("Incoming")
 Headers = list[tuple[str, str]]
 
 MAX_KEY_BYTES = 1024
+_ANONYMOUS = "anonymous:"
 _TRANSLATED = (IPv6Network("::ffff:0:0/96"), IPv6Network("64:ff9b::/96"), IPv6Network("::ffff:0:0:0/96"))
 _LOCAL_NAT64 = IPv6Network("64:ff9b:1::/48")
 
@@ -34,9 +35,10 @@ def address_key(address: str | None) -> str:
 
 
 def fit_key(key: str) -> str:
-    """Return key, or its hash if a node would refuse it, so that no visitor can cause an error with one."""
+    """Return key, or its hash if it is too long or not Unicode. The length tells a limit with a key_form that it has not seen the spelling."""
     raw = key.encode(errors="surrogatepass")
-    return key if len(raw) <= MAX_KEY_BYTES and raw == key.encode(errors="ignore") else "sha256:" + hashlib.sha256(raw).hexdigest()
+    fits = len(raw) <= MAX_KEY_BYTES and raw == key.encode(errors="ignore")
+    return key if fits else hashlib.sha256(raw).hexdigest().ljust(MAX_KEY_BYTES, "#")
 
 
 def limits_of(
@@ -44,7 +46,9 @@ def limits_of(
 ) -> tuple[Limits, str]:
     """Return the first two arguments of a check."""
     def or_anonymous(chosen: str | None) -> str:
-        return fit_key(chosen) if chosen else "anonymous:" + address_key(address)
+        if not chosen:
+            return _ANONYMOUS + address_key(address)
+        return fit_key(_ANONYMOUS + chosen if chosen.startswith(_ANONYMOUS) else chosen)  # It must not pass for someone's address.
 
     if isinstance(limit, str):
         return limit, or_anonymous(key(incoming)) if key else address_key(address)
@@ -67,8 +71,11 @@ def headers_of(decision: Decision) -> Headers:
     return [(name, str(value)) for name, value in headers]
 
 
-def refusal(error: Refused | Unavailable) -> tuple[HTTPStatus, Headers, bytes]:
-    """Return a response with an RFC 9457 body. The cause of an outage names nodes, so it goes only to the log."""
+def refusal(error: Refused | Unavailable | RequestError) -> tuple[HTTPStatus, Headers, bytes]:
+    """Return a response with an RFC 9457 body. The cause of an outage names nodes, so it goes only to the log.
+
+    Of the wrong calls, only a key is the visitor's fault. Any other is raised again.
+    """
     problem: dict[str, object]
     if isinstance(error, Refused):
         decision = error.decision
@@ -77,6 +84,11 @@ def refusal(error: Refused | Unavailable) -> tuple[HTTPStatus, Headers, bytes]:
             "type": "https://iana.org/assignments/http-problem-types#quota-exceeded", "title": "Rate limit exceeded",
             "violated-policies": [decision.limit], "limit": decision.limit, "reason": decision.reason,
         }
+    elif isinstance(error, RequestError):
+        if not str(error).startswith("key: "):
+            raise error
+        status, headers = HTTPStatus.BAD_REQUEST, []
+        problem = {"type": "about:blank", "title": status.phrase, "detail": str(error)}
     else:
         logging.getLogger("rlnode").warning("answering 503: %s", error)
         status, headers = HTTPStatus.SERVICE_UNAVAILABLE, []

@@ -63,13 +63,19 @@ class MiddlewareCases:
         self.assertAlmostEqual(int(responses[3].headers["X-RateLimit-Reset"]), time.time() + 3600, delta=100)
         self.assertEqual(json.load(responses[3])["violated-policies"], ["three"])
 
+    def test_no_spelling_escapes_a_key_form(self):
+        self.serve("login", key=self.header)
+        name = unique()
+        self.assertEqual([self.open(tenant=f"{name}+{'x' * n}@example.com").status for n in (0, 900, 1100)], [200, 429, 400])
+
     def test_keys_by_address(self):
         name, rule = unique(), "fixed_window: 5/h"
         self.serve(lambda incoming: [{"limit": name, "key": self.header(incoming), "rule": rule}, {"limit": name + "-all", "rule": rule}])
         self.open()
+        self.open(tenant="anonymous:127.0.0.1")
         with rlnode.Client(NODES, **PATIENT) as client:
             self.assertEqual(client.peek(name, "anonymous:127.0.0.1", rule=rule).used, 1)
-            self.assertEqual(client.peek(name + "-all", rule=rule).used, 1)
+            self.assertEqual(client.peek(name + "-all", rule=rule).used, 2)
             before = client.peek("quota", "127.0.0.1").used
             self.serve("quota")
             self.open(**{"X-Forwarded-For": "203.0.113.7"})

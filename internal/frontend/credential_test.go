@@ -18,3 +18,19 @@ func TestWhichNamesAreCredentials(t *testing.T) {
 		}
 	}
 }
+
+func TestWordsAfterATokenGiveNoNewKey(t *testing.T) {
+	for _, c := range []struct {
+		a, b string
+		same bool
+	}{
+		{"Bearer abc", "bearer  abc 1", true},
+		{"Basic YW5uOng=", "Basic YW5uOnk= 1", true},
+		{"Bearer abc", "Bearer abd", false},
+		{`Digest realm="r", username="ann"`, `Digest realm="r", username="bob"`, false},
+	} {
+		if same := Fingerprint("Authorization", c.a) == Fingerprint("Authorization", c.b); same != c.same {
+			t.Errorf("%q and %q have one key: %v", c.a, c.b, same)
+		}
+	}
+}

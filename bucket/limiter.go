@@ -14,6 +14,7 @@ type Limiter interface {
 
 	// CheckEach is Check with one Decision per request, each saying whether
 	// that request fitted. They were charged only if every one is Allowed.
+	// If one is refused, another that had no answer has the reason Unavailable, and there is no error.
 	CheckEach(ctx context.Context, reqs []Request) ([]Decision, error)
 
 	// Wait is Check that queues until the requests fit. It refuses at once
@@ -62,7 +63,7 @@ type Limiter interface {
 	Release(ctx context.Context, permit string, reqs ...Request) error
 }
 
-// Observer is told when a "Check", "Wait", "Reserve" or "Batch" begins, and returns what
+// Observer is told when a "Check", "Wait", "Reserve", "Book" or "Batch" begins, and returns what
 // to call with its outcome; a batch has the zero Decision. Package tracing
 // makes one that records spans.
 type Observer func(ctx context.Context, call string) (end func(Decision, error))

@@ -220,8 +220,7 @@ func (g *Guard) decide(ctx context.Context, demand *demand) (bucket.Decision, er
 // misconfigured reports whether err is the program's fault. Of what a client sends,
 // only the key can be invalid: the rest is made to fit before the limiter sees it.
 func misconfigured(err error) bool {
-	invalid, ok := errors.AsType[*bucket.FieldError](err)
-	return ok && invalid.Field != "key" || errors.Is(err, bucket.ErrForbidden)
+	return err != nil && (errors.As(err, new(*bucket.FieldError)) && !frontend.BadKey(err) || errors.Is(err, bucket.ErrForbidden))
 }
 
 // keepPermit keeps d's permit until release, even if ctx ends first: a handler may

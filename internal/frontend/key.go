@@ -3,8 +3,11 @@ package frontend
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/rlnode/rlnode/bucket"
 )
 
 // FitKey returns s if it is shorter than size, and otherwise exactly size bytes:
@@ -20,6 +23,13 @@ func FitKey(s string, size int) string {
 		cut--
 	}
 	return s[:cut] + strings.Repeat("#", room-cut) + hex.EncodeToString(sum[:])
+}
+
+// BadKey reports whether err says that a limit does not take a key. Unlike
+// other wrong calls, that is in the power of whoever chose the key.
+func BadKey(err error) bool {
+	invalid, ok := errors.AsType[*bucket.FieldError](err)
+	return ok && invalid.Field == "key"
 }
 
 // JoinKey separates parts with "|", and puts a backslash before each "|" and

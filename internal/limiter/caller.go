@@ -6,6 +6,7 @@ package limiter
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -189,21 +190,26 @@ func (c *Caller) check(ctx context.Context, reqs []bucket.Request, wait bool, d 
 }
 
 // CheckEach implements bucket.Limiter.
-func (c *Caller) CheckEach(ctx context.Context, reqs []bucket.Request) ([]bucket.Decision, error) {
+func (c *Caller) CheckEach(ctx context.Context, reqs []bucket.Request) (_ []bucket.Decision, err error) {
+	var all bucket.Decision
+	if c.Observer != nil {
+		end := c.Observer(ctx, "Check")
+		defer func() { end(all, err) }()
+	}
 	k := c.newCall()
 	defer c.release(k)
 	if err := c.addAll(ctx, k, reqs, buckets.Take); err != nil {
 		return nil, err
 	}
 	k.tx.Each = true
-	var all bucket.Decision
 	if err := c.finish(ctx, k, c.Clock.Now(), &all); err != nil {
 		return nil, err
 	}
 	each := make([]bucket.Decision, len(reqs))
 	for i, at := range k.indexOf {
 		l := &k.tx.Requests[at]
-		if _, err := decisionOf(l, &each[i]); err != nil {
+		// An outage that finish has not reported is beside a refusal, which stands.
+		if _, err := decisionOf(l, &each[i]); err != nil && !errors.Is(err, bucket.ErrUnavailable) {
 			return nil, err
 		}
 		each[i].Permit, each[i].PermitFor = all.Permit, all.PermitFor

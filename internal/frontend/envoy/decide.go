@@ -23,7 +23,8 @@ func (s *Service) shouldRateLimit(ctx context.Context, in *rls.RateLimitRequest)
 	case err == nil:
 		s.countUsed(ctx, checks)
 	case refused(checks):
-	case errors.Is(err, bucket.ErrOutOfMemory): // This is a refusal, because a proxy that fails open would let a flood of keys lift every limit.
+	// These are refusals, because a proxy that fails open would let a flood of keys, or one bad one, lift every limit.
+	case errors.Is(err, bucket.ErrOutOfMemory), frontend.BadKey(err):
 		for i := range checks {
 			if c := &checks[i]; c.action != exempt {
 				c.record(bucket.Decision{})
@@ -134,7 +135,9 @@ func (s *Service) spendAll(ctx context.Context, checks []*check) (err error) {
 	}
 	passed := !slices.ContainsFunc(decisions, func(d bucket.Decision) bool { return !d.Allowed })
 	for i, d := range decisions {
-		checks[i].record(d)
+		if d.Reason != bucket.Unavailable { // Another has refused. If that is a quota, this one is asked again.
+			checks[i].record(d)
+		}
 		checks[i].charged = passed && !d.Shadowed
 	}
 	return nil

@@ -26,6 +26,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/rlnode/rlnode/bucket"
+	rules "github.com/rlnode/rlnode/internal/core/policy"
 	"github.com/rlnode/rlnode/node"
 	"github.com/rlnode/rlnode/nodetest"
 )
@@ -218,6 +219,34 @@ func TestAnOutageDoesNotUndoARefusal(t *testing.T) {
 	_, n := start(t, shop)
 	play(t, must(New(&peekless{Booker: n}, shop, quiet())), "user=banned+0 path=x -> OVER_LIMIT !/0 0/6")
 	play(t, must(New(&peekless{Booker: n}, shop, quiet())), "user=a+0 path=x+0 -> rlnode: unavailable")
+}
+
+func TestAKeyInDoubtDoesNotUndoARefusal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var network nodetest.Network
+		nodes := network.Cluster(t, 3, node.Config{Replicas: 1})
+		s := must(New(nodes[0], shop, quiet()))
+		network.Kill(nodes[2])
+		time.Sleep(5 * time.Second)
+		var lost, kept string
+		for i := range 100 {
+			if _, err := s.shouldRateLimit(t.Context(), request(fmt.Sprint("user=", i))); err != nil {
+				lost = fmt.Sprint("user=", i)
+			} else {
+				kept = fmt.Sprint("user=", i)
+			}
+		}
+		play(t, s, kept+" "+lost+" -> rlnode: unavailable...", kept+" -> OK 0/2", kept+" "+lost+" -> OVER_LIMIT !/2 0/2")
+	})
+}
+
+func TestAKeyThatALimitDoesNotTakeIsRefusedWithoutAnError(t *testing.T) {
+	s, n := start(t, shop)
+	play(t, s, "user=ann -> OK 1/2")
+	rule := bucket.FixedWindow(5, time.Hour)
+	rule.HashKeys = true
+	must(0, n.SetOverride(t.Context(), "envoy/shop/user", "ann", rule))
+	play(t, s, "user="+rules.Conceal("envoy/shop/user", "ann")+" -> OVER_LIMIT !/2", "user=bob -> OK 1/2")
 }
 
 func TestWindowsAlignToTheEpoch(t *testing.T) {

@@ -13,7 +13,7 @@ static_resources:
               typed_config:
                 "@type": type.googleapis.com/envoy.extensions.filters.network.http_connection_manager.v3.HttpConnectionManager
                 stat_prefix: site
-                # Without this, remote_address is whatever the client put in X-Forwarded-For.
+                # Without this, the address is whatever the client put in X-Forwarded-For.
                 use_remote_address: true
                 route_config:
                   virtual_hosts:
@@ -21,7 +21,8 @@ static_resources:
                       domains: ["*"]
                       rate_limits:
                         - actions:
-                            - remote_address: {}
+                            # One subscriber has a whole IPv6 /64.
+                            - masked_remote_address: {v4_prefix_mask_len: 32, v6_prefix_mask_len: 64}
                       routes:
                         - match: {prefix: /}
                           route: {cluster: app}

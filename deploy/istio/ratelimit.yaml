@@ -58,4 +58,5 @@ spec:
           rate_limits:
             - actions:
                 # Behind a load balancer, set the gateway's numTrustedProxies, or all clients share its address.
-                - remote_address: {}
+                # One subscriber has a whole IPv6 /64.
+                - masked_remote_address: {v4_prefix_mask_len: 32, v6_prefix_mask_len: 64}

@@ -158,7 +158,7 @@ func testMesh(k *kubelet) {
 	awaitReady(p)
 	p.wantScraped()
 	p.exec("rlnode members")
-	const envoy = `{"domain":"site","descriptors":[{"entries":[{"key":"remote_address","value":"192.0.2.1"}]}]}`
+	const envoy = `{"domain":"site","descriptors":[{"entries":[{"key":"masked_remote_address","value":"192.0.2.1/32"}]}]}`
 	p.wantAnswer(caller{header: bearer(k.secret("mine")["token"])}, "/json", envoy, http.StatusOK, `"limitRemaining":59`)
 	p.wantAnswer(caller{}, "/json", envoy, http.StatusUnauthorized, "")
 }

@@ -39,7 +39,8 @@ func wantLimited(t *testing.T, f *manager.HttpFilter, host *route.VirtualHost) {
 		t.Errorf("the filter is %v", limit)
 	}
 	rules := must(load(deploy + "envoy/rules")).domains[limit.Domain]
-	if p, _, _ := rules.match(request("remote_address=192.0.2.1").Descriptors[0]); p == nil || host.RateLimits[0].Actions[0].GetRemoteAddress() == nil {
+	masks := host.RateLimits[0].Actions[0].GetMaskedRemoteAddress()
+	if p, _, _ := rules.match(request("masked_remote_address=192.0.2.1/32").Descriptors[0]); p == nil || masks.GetV6PrefixMaskLen().GetValue() != 64 {
 		t.Errorf("the rules do not limit the descriptors of %v", host)
 	}
 }

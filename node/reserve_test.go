@@ -29,6 +29,7 @@ limits:
   lenient: {fixed_window: 1000/d, on_unavailable: allow}
   shared:  {fixed_window: 900/d, on_unavailable: local}
   streams: {concurrency: 1, hold: 1h}
+  calm:    {concurrency: 1, hold: 1h, on_unavailable: allow}
 `
 
 func billed(t *testing.T, test func(t *testing.T, net *nodetest.Network, nodes []*node.Node)) {
@@ -385,4 +386,19 @@ func TestIDsCountTowardTheMemoryCapAndLeaveRoomForKeys(t *testing.T) {
 	if !check(t, n, req).Allowed {
 		t.Error("old IDs still take the room")
 	}
+}
+
+func TestASettleThatFreesNoPermitFails(t *testing.T) {
+	billed(t, func(t *testing.T, network *nodetest.Network, nodes []*node.Node) {
+		token := reserved(t, nodes[0], bucket.Terms{}, costing("calm", 1))
+		network.Kill(nodes[0])
+		time.Sleep(time.Second)
+		if d, err := nodes[0].Settle(t.Context(), token, 1); d.Allowed || !errors.Is(err, bucket.ErrUnavailable) {
+			t.Errorf("with no cluster: %+v, %v", d, err)
+		}
+		must(nodes[0].Settle(t.Context(), reserved(t, nodes[0], bucket.Terms{}, costing("calm", 1)), 1)) // A fallback gave this one.
+		wantSpent(t, nodes[1], costing("calm", 1), 1)
+		must(nodes[1].Settle(t.Context(), token, 1))
+		wantSpent(t, nodes[1], costing("calm", 1), 0)
+	})
 }

@@ -144,6 +144,7 @@ func (q *authQuery) fill(req *bucket.Request, limit string) (err error) {
 	if req.FairKey, err = q.text("fair_key", scope("fair_key")); err != nil {
 		return err
 	}
+	req.FairKey = frontend.FitKey(req.FairKey, bucket.MaxKeyBytes)
 	cost, err := queryInt(q.Values, "cost"+scope("cost"))
 	if err != nil {
 		return err

@@ -214,3 +214,12 @@ func TestForwardAuthCanHangUpInAnOutage(t *testing.T) {
 	listen(t, server.Config{}).auth("limit=one&unavailable=close").want(0) // It has no node yet.
 	s.awaitMetric(`rlnode_server_in_use{bound="calls"} 1`)                 // That is the scrape itself.
 }
+
+func TestForwardAuthTakesAFairKeyOfAnyLength(t *testing.T) {
+	s := start(t, server.Config{})
+	long := strings.Repeat("t", 2*bucket.MaxKeyBytes)
+	s.auth("limit=one&fair_key_header=X-Tenant", "X-Tenant", long).want(200)
+	if d, err := s.node.Check(t.Context(), bucket.Request{Limit: "one", FairKey: long}); err == nil {
+		t.Errorf("a Go call with it got %+v", d)
+	}
+}

@@ -65,7 +65,9 @@ next:
 		if err != nil {
 			return err
 		}
-		if fair := reqs[i].FairKey; fair != "" {
+		if fair := reqs[i].FairKey; len(fair) > bucket.MaxKeyBytes {
+			return reqs[i].Validate()
+		} else if fair != "" {
 			op.Fair = xxhash.Sum64String(fair)
 		}
 		for at := range k.tx.Requests {

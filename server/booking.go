@@ -9,18 +9,6 @@ import (
 
 // This file holds bookings.
 
-// decide carries out an operation that has a verdict, and returns its answer too.
-func (o *operation) decide(ctx context.Context, a *args) (bucket.Decision, api.Decision, error) {
-	if a.book != 0 {
-		return o.decideBooking(ctx, a)
-	}
-	d, err := o.verdict(ctx, *a)
-	if err != nil {
-		return d, api.Decision{}, err
-	}
-	return d, o.describe(a, &d), nil
-}
-
 func (o *operation) decideBooking(ctx context.Context, a *args) (bucket.Decision, api.Decision, error) {
 	b, err := o.book(ctx, *a)
 	answer := describe(&b.Decision, nil)

@@ -1,12 +1,26 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"time"
 
 	"github.com/rlnode/rlnode/api"
 	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/frontend"
 )
+
+// decide carries out an operation that has a verdict, and returns its answer too.
+func (o *operation) decide(ctx context.Context, a *args) (bucket.Decision, api.Decision, error) {
+	if a.book != 0 {
+		return o.decideBooking(ctx, a)
+	}
+	d, err := o.verdict(ctx, *a)
+	if err != nil {
+		return d, api.Decision{}, err
+	}
+	return d, o.describe(a, &d), nil
+}
 
 // describe gives an outcome the fields of both APIs.
 func describe(d *bucket.Decision, err error) api.Decision {
@@ -58,12 +72,7 @@ func reasonOf(err error) string {
 	return ""
 }
 
-func ceilMillis(d time.Duration) int64 {
-	if d <= 0 {
-		return 0
-	}
-	return int64((d-1)/time.Millisecond) + 1
-}
+func ceilMillis(d time.Duration) int64 { return frontend.Ceil(d, time.Millisecond) }
 
 // describeItem is describe for a check of a batch, which names its limit even on an error.
 func describeItem(req *bucket.Request, res *bucket.Result) api.Decision {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/rlnode/rlnode/bucket"
@@ -201,4 +202,31 @@ func writeBatch(w http.ResponseWriter, scratch []byte, reqs []bucket.Request, re
 		}
 	}
 	_, _ = w.Write(append(out, "]}\n"...))
+}
+
+// takeIdempotencyKey makes the header Idempotency-Key the request ID of an operation that can have one.
+func (a *args) takeIdempotencyKey(op ops.Op, header http.Header) error {
+	values := header["Idempotency-Key"]
+	if len(values) == 0 || op != ops.Check && op != ops.Reserve && op != ops.Charge && op != ops.Refund && op != ops.Batch {
+		return nil
+	}
+	id := values[0]
+	if n := len(id); n >= 2 && id[0] == '"' && id[n-1] == '"' { // The IETF's draft quotes it, and most callers do not.
+		id = id[1 : n-1]
+	}
+	switch {
+	case len(values) > 1:
+		return bucket.Invalid("id", "the header Idempotency-Key is given twice")
+	case id == "":
+		return nil
+	case a.ID != "" && a.ID != id:
+		return bucket.Invalid("id", "differs from the header Idempotency-Key; give one of the two")
+	}
+	a.ID = id
+	for i := range a.checks { // Two checks of one batch are not repeats of each other.
+		if a.checks[i].ID == "" {
+			a.checks[i].ID = id + "/" + strconv.Itoa(i)
+		}
+	}
+	return nil
 }

@@ -224,6 +224,29 @@ func (v value) duration(field string) (time.Duration, error) {
 	return 0, bucket.Invalid(field, `must be a duration such as "500ms", "30s" or "2h", not %.32s`, v)
 }
 
+// costs decodes an object that has a whole number for each of some limits.
+func (v value) costs(field string) (map[string]int64, error) {
+	if v[0] != '{' {
+		return nil, bucket.Invalid(field, `must be an object such as {"tokens":37}, not %.32s`, v)
+	}
+	costs := map[string]int64{}
+	for quoted, rest := cut(v[1:]); len(quoted) > 0; quoted, rest = cut(rest) {
+		limit := string(quoted.unquote())
+		if _, repeated := costs[limit]; repeated {
+			return nil, bucket.Invalid(field, "has %s twice", quoteName(limit))
+		} else if len(costs) == bucket.MaxGroup {
+			return nil, tooMany(field, bucket.MaxGroup)
+		}
+		var cost value
+		var err error
+		cost, rest = cut(rest)
+		if costs[limit], err = cost.integer(field); err != nil {
+			return nil, err
+		}
+	}
+	return costs, nil
+}
+
 // appendDecision writes what encoding/json would, without reflection.
 func appendDecision(b []byte, d *api.Decision) []byte {
 	b = strconv.AppendBool(append(b, `{"allowed":`...), d.Allowed)

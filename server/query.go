@@ -35,9 +35,8 @@ func decodeQuery(a *args, r *http.Request, fields []string) error {
 	return err
 }
 
-// parseQuery is as strict with a query as decode is with a body. Of the known
-// parameters, only those in lists may be repeated.
-func parseQuery(r *http.Request, known []string, lists ...string) (url.Values, error) {
+// parseQuery is as strict with a query as decode is with a body.
+func parseQuery(r *http.Request, known []string) (url.Values, error) {
 	q, err := url.ParseQuery(r.URL.RawQuery)
 	if err != nil {
 		return nil, bucket.Invalid("query", "%v", err)
@@ -46,7 +45,7 @@ func parseQuery(r *http.Request, known []string, lists ...string) (url.Values, e
 		if !slices.Contains(known, name) {
 			return nil, unknownField(name, known)
 		}
-		if len(values) > 1 && !slices.Contains(lists, name) {
+		if len(values) > 1 {
 			return nil, bucket.Invalid(name, "is given twice")
 		}
 	}

@@ -63,10 +63,11 @@ func retrySeconds(d *bucket.Decision) int64 {
 	if d.Allowed || (d.Reason != bucket.OverLimit && d.Reason != bucket.QueueFull && d.Reason != bucket.Paused) {
 		return 0
 	}
-	return max(ceil(d.RetryAfter, time.Second), 1)
+	return max(Ceil(d.RetryAfter, time.Second), 1)
 }
 
-func ceil(d, unit time.Duration) int64 {
+// Ceil returns d in whole units, rounded up so that a client that sleeps for as long is not early.
+func Ceil(d, unit time.Duration) int64 {
 	if d <= 0 {
 		return 0
 	}
@@ -79,7 +80,7 @@ func appendPolicy(b []byte, d *bucket.Decision) []byte {
 		return append(appendParam(b, ";q=", d.Amount), `;qu="concurrent-requests"`...)
 	}
 	// A window must be whole seconds, so any other period is restated at the same rate.
-	quota, window := d.Amount, max(ceil(d.Period, time.Second), 1)
+	quota, window := d.Amount, max(Ceil(d.Period, time.Second), 1)
 	if d.Period > 0 && d.Period%time.Second != 0 {
 		quota = int64(min(float64(quota)*float64(window)*float64(time.Second)/float64(d.Period), maxFieldInt))
 	}
@@ -92,7 +93,7 @@ func appendQuota(b []byte, d *bucket.Decision, retry int64) []byte {
 	case retry > 0: // The IETF draft forbids a parameter t that is later than Retry-After.
 		b = appendParam(b, ";t=", retry)
 	case d.Algorithm != bucket.Permits:
-		b = appendParam(b, ";t=", ceil(nextUnit(d), time.Second))
+		b = appendParam(b, ";t=", Ceil(nextUnit(d), time.Second))
 	}
 	if d.Estimated { // The draft lets a service add parameters under its own prefix.
 		b = append(b, ";rlnode-estimated"...)

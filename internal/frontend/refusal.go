@@ -50,7 +50,7 @@ func WriteRefusal(w http.ResponseWriter, status int, d bucket.Decision, err erro
 		p.Type, p.Title = "https://iana.org/assignments/http-problem-types#quota-exceeded", "Rate limit exceeded"
 		p.Violated, p.Reason = []string{d.Limit}, d.Reason.String()
 		if retrySeconds(&d) > 0 {
-			p.RetryAfterMS = ceil(d.RetryAfter, time.Millisecond)
+			p.RetryAfterMS = Ceil(d.RetryAfter, time.Millisecond)
 		}
 	case http.StatusServiceUnavailable:
 		p.Detail, p.Reason = "The rate limiter could not decide.", bucket.Unavailable.String()

@@ -91,5 +91,5 @@ func (s *Service) book(ctx context.Context, it *item) error {
 	return nil
 }
 
-// waitMillis rounds up, so that a client that sleeps for as long is not early.
-func waitMillis(d time.Duration) int64 { return (d - 1).Milliseconds() + 1 }
+// waitMillis is the time of a call that has to wait, so it is never 0.
+func waitMillis(d time.Duration) int64 { return max(frontend.Ceil(d, time.Millisecond), 1) }

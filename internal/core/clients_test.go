@@ -2,6 +2,7 @@ package core
 
 import (
 	"log/slog"
+	"strings"
 	"testing"
 
 	"github.com/rlnode/rlnode/internal/clock"
@@ -31,5 +32,20 @@ func TestAnOvertakenPingDoesNotBringAnOldRelayBack(t *testing.T) {
 		if got := m.Links.Find(client).Route(); got != relays[step.want] {
 			t.Errorf("after ping %d the client is answered through node %d", step.use, got.Peer.ID)
 		}
+	}
+}
+
+func TestAClientsViewNamesNoRule(t *testing.T) {
+	const rule = "another-teams-plan"
+	v := roster.NewView(&roster.Roster{
+		Cluster: 1, Number: 2, Members: []roster.Member{{ID: 1, Name: "node-a", State: roster.Active, Replicas: 2}},
+		Allowances: roster.Allowances{Term: 2, Members: 1, Rules: []roster.Allowance{{Spec: rule, Capacity: 1000}}},
+	}, RingPlace(4))
+	sent := string(new(clients).encode(v))
+	if strings.Contains(sent, rule) || !strings.Contains(sent, "node-a") {
+		t.Errorf("a client is sent %q", sent)
+	}
+	if !strings.Contains(string(v.Append(nil)), rule) {
+		t.Error("the members' own view has lost the rule")
 	}
 }

@@ -52,9 +52,12 @@ func (m *Machine) update(c *client, who *ops.Caller, has protocol.PingBody, v *r
 	return true
 }
 
+// encode leaves the allowances out. A client has none, and they name rules that its credential may not see.
 func (cs *clients) encode(v *roster.View) []byte {
 	if cs.view != v {
-		cs.view, cs.viewed = v, v.Append(nil)
+		view, bare := *v, *v.Roster
+		view.Roster, bare.Allowances = &bare, roster.Allowances{}
+		cs.view, cs.viewed = v, view.Append(nil)
 	}
 	return cs.viewed
 }

@@ -245,7 +245,7 @@ func TestAKeyThatALimitDoesNotTakeIsRefusedWithoutAnError(t *testing.T) {
 	play(t, s, "user=ann -> OK 1/2")
 	rule := bucket.FixedWindow(5, time.Hour)
 	rule.HashKeys = true
-	must(0, n.SetOverride(t.Context(), "envoy/shop/user", "ann", rule))
+	must(0, n.SetOverride("envoy/shop/user", "ann", rule))
 	play(t, s, "user="+rules.Conceal("envoy/shop/user", "ann")+" -> OVER_LIMIT !/2", "user=bob -> OK 1/2")
 }
 

@@ -45,10 +45,9 @@ func Fingerprint(header, value string) string {
 	}
 	tidy := strings.Join(strings.Fields(value), " ")
 	if scheme, token, ok := strings.Cut(tidy, " "); ok && !strings.EqualFold(header, "Cookie") {
-		// An application may read only the token, so words after it must not give a new budget.
-		// A list of parameters, as under Digest, is kept whole: its first may be the same for everyone.
-		if first, _, _ := strings.Cut(token, " "); !strings.Contains(strings.TrimRight(first, "="), "=") {
-			token = first
+		// These have one token. An application may read only that, so words after it must not give a new budget.
+		if strings.EqualFold(scheme, "Bearer") || strings.EqualFold(scheme, "Basic") {
+			token, _, _ = strings.Cut(token, " ")
 		}
 		value = token
 		if strings.EqualFold(scheme, "Basic") {

@@ -27,6 +27,7 @@ func TestWordsAfterATokenGiveNoNewKey(t *testing.T) {
 		{"Bearer abc", "bearer  abc 1", true},
 		{"Basic YW5uOng=", "Basic YW5uOnk= 1", true},
 		{"Bearer abc", "Bearer abd", false},
+		{"HMAC v1 ann:sig", "HMAC v1 bob:sig", false},
 		{`Digest realm="r", username="ann"`, `Digest realm="r", username="bob"`, false},
 	} {
 		if same := Fingerprint("Authorization", c.a) == Fingerprint("Authorization", c.b); same != c.same {

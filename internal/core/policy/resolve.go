@@ -17,7 +17,7 @@ import (
 func (p *Policy) Resolve(req *bucket.Request) (spec *buckets.Spec, key string, err error) {
 	// Otherwise a user could take another's hash as a name, and a reset after each of
 	// their good logins would clear the other's lockout. Such a name never gets that far.
-	if isHash(req.Key) {
+	if isHash(req.Key) && !p.shadows(req) {
 		if at, _ := p.locateHash(req); at.Spec != nil { // An error comes again below.
 			return nil, "", errHashAsKey()
 		}
@@ -45,7 +45,7 @@ func (p *Policy) resolve(req *bucket.Request, hashed bool) (spec *buckets.Spec, 
 		l = &limit{own: own, windowed: own.Rule.Algorithm == bucket.Fixed}
 	}
 	if key = req.Key; l.own.Rule.KeyForm != bucket.KeyExact && !hashed {
-		if key, err = formCallersKey(l.own.Rule.KeyForm, key); err != nil {
+		if key, err = formCallersKey(&l.own.Rule, key); err != nil {
 			return nil, "", err
 		}
 	}
@@ -67,19 +67,27 @@ func (p *Policy) resolve(req *bucket.Request, hashed bool) (spec *buckets.Spec, 
 	return spec, key, nil
 }
 
+// shadows reports whether req's whole limit is a shadow, which turns no key away.
+func (p *Policy) shadows(req *bucket.Request) bool {
+	if l := p.file.Load().limits[req.Limit]; l != nil {
+		return l.own.Rule.Shadow
+	}
+	return req.Rule.Shadow
+}
+
 func errHashAsKey() error {
-	return bucket.Invalid("key", "has the form of a hash, which stands for another key; only peek, pause, unpause and reset take one")
+	return bucket.Invalid("key", "has the form of a hash, which under this limit may stand for another key")
 }
 
 // formCallersKey is FormKey for the key of a call, which a user may have chosen.
-func formCallersKey(form bucket.KeyForm, key string) (string, error) {
+func formCallersKey(rule *bucket.Rule, key string) (string, error) {
 	// The faces shorten a longer key to this length, by a hash of it as it was
 	// spelled. Padding would then give one mailbox any number of buckets.
-	if len(key) == bucket.MaxKeyBytes {
+	if len(key) == bucket.MaxKeyBytes && !rule.Shadow {
 		return "", bucket.Invalid("key", "must be under %d bytes long where a limit has a key_form", bucket.MaxKeyBytes)
 	}
-	key, err := FormKey(form, key)
-	if isHash(key) { // A program may reset the name as it has stored it.
+	key, err := FormKey(rule.KeyForm, key)
+	if isHash(key) && !rule.Shadow { // A program may reset the name as it has stored it.
 		return "", errHashAsKey()
 	}
 	return key, err

@@ -1,6 +1,7 @@
 package middleware
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,7 +46,8 @@ func (t *Transport) awaitTurn(x *exchange) (err error) {
 	defer cancel()
 	gates := t.scopes.gates(x.request, x.reqs[0])
 	all := withGates(x.reqs, gates)
-	mayGiveBack := t.cfg.Retries > 0 && t.reserver != nil && (len(x.reqs) > 1 || !x.countsAttempts(0))
+	countsTokens := cmp.Or(t.cfg.Tokens, t.cfg.InputTokens, t.cfg.OutputTokens) != ""
+	mayGiveBack := (t.cfg.Retries > 0 || countsTokens) && t.reserver != nil && (len(x.reqs) > 1 || !x.countsAttempts(0))
 	if x.turn, err = t.wait(ctx, all, x.estimates() || mayGiveBack); err != nil {
 		return err
 	}

@@ -128,12 +128,13 @@ func TestRetriesChargeATenantOnce(t *testing.T) {
 	for name, c := range map[string]struct {
 		answers               []string
 		used                  func(middleware.Outcome) int64
-		plain                 bool
+		plain, once           bool
 		calls, tokens, tenant int64
 	}{
 		"three refusals":      {answers: []string{refusal, refusal, refusal, served}, calls: 4, tokens: 100, tenant: 100},
 		"settled":             {answers: []string{refusal, refusal, refusal, served}, used: middleware.TotalTokens, calls: 4, tokens: 37, tenant: 37},
 		"only refusals":       {answers: []string{refusal}, calls: 4},
+		"no retries":          {answers: []string{refusal}, once: true, calls: 1},
 		"failures":            {answers: []string{"502", "200\nDrop: 1", served}, calls: 3, tokens: 300, tenant: 100},
 		"failures, settled":   {answers: []string{"502", "200\nDrop: 1", served}, used: middleware.TotalTokens, calls: 3, tokens: 137, tenant: 37},
 		"with no reservation": {answers: []string{refusal, "502", served}, plain: true, calls: 3, tokens: 200, tenant: 100},
@@ -144,9 +145,13 @@ func TestRetriesChargeATenantOnce(t *testing.T) {
 				if c.plain {
 					l = struct{ bucket.Limiter }{l}
 				}
+				retries := 3
+				if c.once {
+					retries = 0
+				}
 				resp, err := (&http.Client{Transport: newTransport(t, l, middleware.Outbound{
 					Limits: limits{{Name: "calls"}, {Name: "tokens", Cost: costing(100), Used: c.used}, {Name: "tenant", Cost: costing(100), Used: c.used}, {Name: "jobs"}},
-					Tokens: "tokens", Retries: 3, Base: direct{&script{answers: c.answers}},
+					Tokens: "tokens", Retries: retries, Base: direct{&script{answers: c.answers}},
 				})}).Get(providerURL)
 				if err != nil {
 					t.Fatal(err)

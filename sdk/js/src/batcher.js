@@ -1,5 +1,5 @@
 import {Undecided, decisionOf, errorIn} from "./api.js";
-import {RequestError} from "./errors.js";
+import {RequestError, UnavailableError} from "./errors.js";
 
 /** @typedef {import("./api.js").Decision} Decision */
 /** @typedef {import("./api.js").Json} Json */
@@ -88,7 +88,12 @@ export class Batcher {
         }
         error.message = error.message.replace(/^checks\[0\]\./, "");
       }
-      checks.forEach(check => check.reject(error));
+      // The oldest check's time-out must not end those that came well after it.
+      const last = error instanceof UnavailableError ? checks[0].since + this.cluster.timeoutMs / 10 : Infinity;
+      const newer = checks.filter(check => check.since > last || check.reject(error));
+      if (newer.length > 0) {
+        await this.send(newer);
+      }
     }
   }
 }

@@ -119,8 +119,13 @@ export class Client {
    * @param {Limits} limit @param {string} key @param {Fields & Queueing} options
    */
   async acquire(limit, key = "", {waitMs = 0, signal, ...fields} = {}) {
-    const decision = await this.wait(limit, key, {...fields, timeoutMs: waitMs, signal});
-    return new Permit(this.cluster, bodyOf(limit, key, fields), decision);
+    let asked = performance.now(), decision = await this.wait(limit, key, {...fields, timeoutMs: waitMs, signal});
+    const body = {...bodyOf(limit, key, fields), permit: decision.permit};
+    if (decision.permit && performance.now() - asked >= decision.permitForMs / 3) { // The answer may have lain unread for all that time.
+      asked = performance.now();
+      decision = {...decision, permitForMs: granted(await this.cluster.call("renew", body, decisionOf)).permitForMs};
+    }
+    return new Permit(this.cluster, body, decision, asked);
   }
 
   /**

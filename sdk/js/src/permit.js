@@ -4,13 +4,16 @@ import {PermitLostError} from "./errors.js";
 
 /** A permit that is renewed after a third of its life, and given up with a tenth left. A decision that has none needs neither. */
 export class Permit {
-  /** @param {import("./cluster.js").Cluster} cluster @param {import("./api.js").Json} body @param {import("./api.js").Decision} decision */
-  constructor(cluster, body, decision) {
+  /**
+   * @param {import("./cluster.js").Cluster} cluster @param {import("./api.js").Json} body @param {import("./api.js").Decision} decision
+   * @param {number} asked When the permit was asked for, which its life counts from.
+   */
+  constructor(cluster, body, decision, asked) {
     this.decision = decision;
     /** @private */
     this.cluster = cluster;
     /** @private */
-    this.body = {...body, permit: decision.permit};
+    this.body = body;
     /** @private */
     this.losing = new AbortController();
     /** @private */
@@ -20,7 +23,7 @@ export class Permit {
     /** @private @type {Promise<void> | undefined} */
     this.released = undefined;
     if (decision.permit) {
-      this.keep().catch(cause => this.renewing.signal.aborted || this.lose(cause));
+      this.keep(asked).catch(cause => this.renewing.signal.aborted || this.lose(cause));
     }
   }
 
@@ -52,10 +55,10 @@ export class Permit {
     this.losing.abort(new PermitLostError(`the permit of "${this.decision.limit}" could not be renewed`, {cause}));
   }
 
-  /** @private */
-  async keep() {
+  /** @private @param {number} since */
+  async keep(since) {
     const {signal} = this.renewing;
-    for (let life = this.decision.permitForMs, since = performance.now(); ;) {
+    for (let life = this.decision.permitForMs; ;) {
       this.safeUntil = since + life * 0.9;
       await sleep(Math.min(Math.max(since + life / 3 - performance.now(), 0), 2 ** 31 - 1), undefined, {signal, ref: false});
       since = performance.now();

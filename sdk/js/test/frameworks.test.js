@@ -138,3 +138,21 @@ test("work that blocks the event loop past its permit is told so", async () => {
   const block = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
   await assert.rejects(client.withPermit(randomUUID(), "", {rule: {concurrency: 1, hold: "300ms"}}, block), PermitLostError);
 });
+
+test("work does not begin on a permit that expired unread", async () => {
+  class Slow extends Client {
+    wait(...args) {
+      return super.wait(...args).then(decision => sleep(500, decision));
+    }
+  }
+  await assert.rejects(new Slow(process.env.SDK_NODES, {timeoutMs: 30000}).acquire(randomUUID(), "", {rule: {concurrency: 1, hold: "300ms"}}), PermitLostError);
+});
+
+test("a check does not end with an older one of its batch", async () => {
+  const older = dead.check("quota");
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 150);
+  const newer = dead.check("quota");
+  await assert.rejects(older, UnavailableError);
+  assert.equal(await Promise.race([newer, "pending"]), "pending");
+  await assert.rejects(newer, UnavailableError);
+});

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Self, Unpack
 
@@ -21,7 +21,7 @@ class _LoopState:
         self.pool: Pool[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = Pool(lambda streams: streams[1].transport.abort())
         self.gathered: list[Check] = []
         self.senders: set[asyncio.Task[None]] = set()
-        self.resenders: set[asyncio.Task[None]] = set()
+        self.background: set[asyncio.Task[None]] = set()
 
 
 class AsyncClient(Base):
@@ -88,11 +88,25 @@ class AsyncClient(Base):
 
         Raise Refused if none comes within wait. If it cannot be renewed, cancel the block and raise PermitLost.
         """
-        decision = await self.wait(limit, key, timeout=wait, **fields)
+        asked, body = time.monotonic(), body_of(limit, key, fields)
+        asking = asyncio.create_task(self.wait(limit, key, timeout=wait, **fields))
+
+        async def give_back() -> None:
+            with suppress(Error, asyncio.CancelledError):
+                if (unwanted := await asking).permit:
+                    await self._run(Renewals(self, body, unwanted, asked).release())
+
+        try:
+            decision = await (asking if wait else asyncio.shield(asking))  # A batch cannot be called back.
+            if decision.permit and time.monotonic() >= (renewals := Renewals(self, body, decision, asked)).due:
+                await self._run(renewals.confirmation())
+        except asyncio.CancelledError:
+            self._in_background(give_back())
+            raise
         if not decision.permit:
             yield decision
             return
-        renewals, block = Renewals(self, body_of(limit, key, fields), decision), asyncio.timeout(None)
+        block = asyncio.timeout(None)
 
         async def keep() -> None:
             with suppress(Error):
@@ -119,7 +133,7 @@ class AsyncClient(Base):
     async def close(self) -> None:
         """Wait for the checks under way, and close this loop's idle connections. A later call opens another."""
         state = self._state()
-        for tasks in state.senders, state.resenders:
+        for tasks in state.senders, state.background:
             if tasks:
                 await asyncio.wait(tasks)
         state.pool.clear()
@@ -150,9 +164,12 @@ class AsyncClient(Base):
             state.senders -= {asyncio.current_task()}
 
     def _resend(self, checks: list[Check]) -> None:
-        task, resenders = asyncio.create_task(self._send(Batch(self, checks))), self._state().resenders
-        resenders.add(task)
-        task.add_done_callback(resenders.discard)
+        self._in_background(self._send(Batch(self, checks)))
+
+    def _in_background(self, work: Coroutine[None, None, None]) -> None:
+        task, background = asyncio.create_task(work), self._state().background
+        background.add(task)
+        task.add_done_callback(background.discard)
 
     async def _send(self, batch: Batch) -> None:
         try:

@@ -1,11 +1,12 @@
 """Checks that leave together. Nothing here does I/O, so both clients share it."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from ._failover import Base, Call, Undecided, error_in
-from ._types import JSON, Decision, RequestError, decision_of
+from ._types import JSON, Decision, RequestError, Unavailable, decision_of
 
 MAX_BATCH = 1000  # A node takes no more.
 
@@ -60,12 +61,15 @@ class Batch(Call[None]):
         """Give error to the checks, or return the batches to send in this one's place.
 
         One check that is malformed or forbidden fails a whole batch uncharged, and must not fail its neighbours.
+        Nor must the oldest check's time-out end those that came well after it.
         """
         if isinstance(error, RequestError) and error.status in (400, 403, 413):
             if half := len(self.checks) // 2:
                 return [Batch(self.client, part, self.set_aside) for part in (self.checks[:half], self.checks[half:])]
             error = RequestError(re.sub(r"^checks\[0\]\.", "", str(error)), error.status)
+        last = self.checks[0].since + self.client._timeout / 10 if isinstance(error, Unavailable) else math.inf
         for check in self.checks:
-            if not check.result.done():
+            if check.since <= last and not check.result.done():
                 check.result.set_exception(error)
-        return []
+        newer = [check for check in self.checks if not check.result.done()]
+        return [Batch(self.client, newer, self.set_aside)] if newer else []

@@ -101,11 +101,12 @@ class Client(Base):
 
         Raise Refused if none comes within wait, and PermitLost at the end of a block that did not have it throughout.
         """
+        asked = time.monotonic()
         permit = Permit(self.wait(limit, key, timeout=wait, **fields))
         if not permit.decision.permit:
             yield permit
             return
-        renewals, done = Renewals(self, body_of(limit, key, fields), permit.decision), threading.Event()
+        renewals, done = Renewals(self, body_of(limit, key, fields), permit.decision, asked), threading.Event()
 
         def keep() -> None:
             try:
@@ -116,6 +117,8 @@ class Client(Base):
                     permit.lost.set()
 
         try:
+            if time.monotonic() >= renewals.due:
+                self._run(renewals.confirmation())
             threading.Thread(target=keep, name="rlnode-permit", daemon=True).start()
             yield permit
             if permit.lost.is_set() or renewals.expired():

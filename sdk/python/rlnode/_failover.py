@@ -150,18 +150,22 @@ class Call(Generic[T]):
 class Renewals:
     """The timing of one permit. It is renewed after a third of its life, and given up with a tenth left."""
 
-    def __init__(self, client: Base, body: JSON, decision: Decision) -> None:
+    def __init__(self, client: Base, body: JSON, decision: Decision, asked: float) -> None:
         self.client, self.body = client, body | {"permit": decision.permit}
-        self.extend(decision, time.monotonic())
+        self.extend(decision, asked)  # The answer may have lain unread for any part of the time since.
 
     def extend(self, decision: Decision, since: float) -> None:
         if not decision.allowed:
             raise PermitLost(f"the permit of {decision.limit!r} was not renewed")
         self.life, self.due, self.safe_until = decision.permit_for, since + decision.permit_for / 3, since + decision.permit_for * 0.9
 
-    def renewal(self) -> Call[None]:
+    def confirmation(self) -> Call[None]:
+        """Return a renewal for a permit that is due before work has begun, which may take a call's whole time."""
         asked = time.monotonic()
-        call = Call(self.client, "renew", self.body, lambda answer: self.extend(decision_of(answer), asked))
+        return Call(self.client, "renew", self.body, lambda answer: self.extend(decision_of(answer), asked))
+
+    def renewal(self) -> Call[None]:
+        call = self.confirmation()
         call.deadline, call.patience = self.safe_until, min(call.patience, self.life / 4)
         return call
 

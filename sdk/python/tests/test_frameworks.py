@@ -306,6 +306,53 @@ class Language(unittest.TestCase):
             self.assertEqual(asyncio.run(checks()), [asyncio.CancelledError, rlnode.Decision, rlnode.RequestError, rlnode.Decision])
         self.assertEqual(asyncio.run(client.peek("quota", key)).used, 4)
 
+    def test_work_does_not_begin_on_a_permit_that_expired_unread(self):
+        rule = {"concurrency": 1, "hold": "300ms"}
+
+        class Slow(rlnode.Client):
+            def wait(self, *args, **options):
+                return (super().wait(*args, **options), time.sleep(0.5))[0]
+
+        class SlowAsync(rlnode.AsyncClient):
+            async def wait(self, *args, **options):
+                return (await super().wait(*args, **options), await asyncio.sleep(0.5))[0]
+
+        async def story():
+            async with SlowAsync(NODES, **PATIENT) as client, client.permit(unique(), rule=rule):
+                self.fail("the work began")
+        with self.assertRaises(rlnode.PermitLost), Slow(NODES, **PATIENT) as client, client.permit(unique(), rule=rule):
+            self.fail("the work began")
+        with self.assertRaises(rlnode.PermitLost):
+            asyncio.run(story())
+
+    def test_a_task_that_is_cancelled_before_it_reads_its_permit_frees_it(self):
+        async def story():
+            key, granted, go = unique(), asyncio.Event(), asyncio.Event()
+
+            class Slow(rlnode.AsyncClient):
+                async def wait(self, *args, **options):
+                    return (await super().wait(*args, **options), granted.set(), await go.wait())[0]
+            async with Slow(NODES, **PATIENT) as client:
+                task = asyncio.create_task(client.permit("one-job", key).__aenter__())
+                await granted.wait()
+                task.cancel()
+                await asyncio.wait([task])
+                go.set()
+                await client.close()
+                self.assertTrue(await client.check("one-job", key))
+        asyncio.run(story())
+
+    def test_a_check_does_not_end_with_an_older_one_of_its_batch(self):
+        async def story():
+            client = rlnode.AsyncClient(DEAD, timeout=0.5)
+            older = asyncio.create_task(client.check("quota"))
+            asyncio.get_running_loop().call_soon(time.sleep, 0.4)
+            newer = asyncio.create_task(client.check("quota"))
+            done, _ = await asyncio.wait([older, newer], return_when=asyncio.FIRST_COMPLETED)
+            self.assertEqual(done, {older})
+            self.assertEqual({type(e) for e in await asyncio.gather(older, newer, return_exceptions=True)}, {rlnode.Unavailable})
+        asyncio.run(story())
+
     def test_a_cancelled_task_leaves_its_queue_and_frees_its_permit(self):
         async def story():
             async with rlnode.AsyncClient(NODES, **PATIENT) as client:

@@ -13,6 +13,8 @@ import (
 //
 // Unlike the Limiter's calls, none of these can be mistaken for permission: a refusal
 // and an outage both give false or an error.
+//
+// It is for rates. It neither renews nor frees a permit, so use Acquire for a concurrency limit.
 type Handle struct {
 	Limiter Booker
 	Request Request // Its Cost is what Allow, Wait and Reserve ask for.

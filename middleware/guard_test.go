@@ -276,11 +276,11 @@ func TestOnlyTheProgramsMistakesAreLogged(t *testing.T) {
 func TestNoSpellingOfANameEscapesItsKeyForm(t *testing.T) {
 	n := startNode(t, "limits: {login: {fixed_window: 1/h, hash_keys: true, key_form: email}, trial: {fixed_window: 1/h, hash_keys: true, key_form: email, shadow: true}}")
 	h := newGuard(t, n, middleware.Inbound{Limits: limits{{Name: "login", Key: middleware.ByHeader("User")}}}).Handler(http.HandlerFunc(ok))
-	tagged := func(length int) string { return " User=ann+" + strings.Repeat("x", length) + "@example.com" }
-	wantStatuses(t, h, "200 User=ann@example.com", "429"+tagged(900), "400"+tagged(1100), "400 User=H:0123456789ABCDEF0123")
+	padded := func(spaces int) string { return " User=ann@example.com" + strings.Repeat("+", spaces) }
+	wantStatuses(t, h, "200 User=ann@example.com", "429"+padded(900), "400"+padded(1100), "400 User=H:0123456789ABCDEF0123")
 
 	h = newGuard(t, n, middleware.Inbound{Limits: limits{{Name: "trial", Key: middleware.ByHeader("User")}}}).Handler(http.HandlerFunc(ok))
-	wantStatuses(t, h, "200"+tagged(1100), "200 User=H:0123456789ABCDEF0123", "200 User=h:0123456789abcdef0123")
+	wantStatuses(t, h, "200"+padded(1100), "200 User=H:0123456789ABCDEF0123", "200 User=h:0123456789abcdef0123")
 }
 
 func TestBadConfigNamesTheField(t *testing.T) {

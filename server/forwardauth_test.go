@@ -219,7 +219,7 @@ func TestForwardAuthTakesAFairKeyOfAnyLength(t *testing.T) {
 	s := start(t, server.Config{})
 	long := strings.Repeat("t", 2*bucket.MaxKeyBytes)
 	s.auth("limit=one&fair_key_header=X-Tenant", "X-Tenant", long).want(200)
-	if d, err := s.node.Check(t.Context(), bucket.Request{Limit: "one", FairKey: long}); err == nil {
-		t.Errorf("a Go call with it got %+v", d)
+	if d, err := s.node.Wait(t.Context(), bucket.Request{Limit: "one", FairKey: long}); err == nil {
+		t.Errorf("a wait in Go with it got %+v", d)
 	}
 }

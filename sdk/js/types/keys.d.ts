@@ -4,7 +4,7 @@
  */
 export function addressKey(address?: string | undefined): string;
 /**
- * Returns key, or its hash if a node would refuse it, so that no visitor can cause an error with one.
+ * Returns key, or its hash if it is too long or not Unicode. The length tells a limit with a key_form that it has not seen the spelling.
  * @param {string} key
  */
 export function fitKey(key: string): string;

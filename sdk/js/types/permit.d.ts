@@ -1,7 +1,10 @@
 /** A permit that is renewed after a third of its life, and given up with a tenth left. A decision that has none needs neither. */
 export class Permit {
-    /** @param {import("./cluster.js").Cluster} cluster @param {import("./api.js").Json} body @param {import("./api.js").Decision} decision */
-    constructor(cluster: import("./cluster.js").Cluster, body: import("./api.js").Json, decision: import("./api.js").Decision);
+    /**
+     * @param {import("./cluster.js").Cluster} cluster @param {import("./api.js").Json} body @param {import("./api.js").Decision} decision
+     * @param {number} asked When the permit was asked for, which its life counts from.
+     */
+    constructor(cluster: import("./cluster.js").Cluster, body: import("./api.js").Json, decision: import("./api.js").Decision, asked: number);
     decision: import("./api.js").Decision;
     /** @private */
     private cluster;
@@ -23,6 +26,6 @@ export class Permit {
     release(): Promise<void>;
     /** @private @param {unknown} [cause] */
     private lose;
-    /** @private */
+    /** @private @param {number} since */
     private keep;
 }

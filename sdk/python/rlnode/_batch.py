@@ -72,4 +72,6 @@ class Batch(Call[None]):
             if check.since <= last and not check.result.done():
                 check.result.set_exception(error)
         newer = [check for check in self.checks if not check.result.done()]
-        return [Batch(self.client, newer, self.set_aside)] if newer else []
+        if newer and self.set_aside:
+            self.set_aside(newer)
+        return [Batch(self.client, newer)] if newer and not self.set_aside else []

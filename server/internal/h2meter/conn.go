@@ -151,14 +151,18 @@ func (c *Conn) beginFrame() error {
 // letHandlersRun keeps the reader from getting far ahead of the handlers. Those that
 // find no idle worker each need a goroutine and its stack, which makes a check a third dearer.
 // Large requests queue at a gate instead. To reach it in time they need a reader that keeps up.
+//
+// It also yields among calls that are refused as they open. They never block the reader, and
+// dozens of readers that each used a whole time slice would keep a probe waiting for a second.
 func (c *Conn) letHandlersRun() {
 	if c.begun++; c.begun%callsPerYield != 0 {
 		return
 	}
 	c.mu.Lock()
 	ahead := len(c.calls) > 2*callsPerYield && !c.windows.narrow && c.Charged.Bodies() == 0
+	lastIsOver := c.calls[c.opening.stream] == nil
 	c.mu.Unlock()
-	if ahead {
+	if ahead || lastIsOver {
 		runtime.Gosched()
 	}
 }

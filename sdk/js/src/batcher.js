@@ -56,7 +56,7 @@ export class Batcher {
    * @private @param {Check[]} checks @param {() => void} answered
    */
   async decide(checks, answered) {
-    const body = {checks: checks.map(check => check.body)};
+    const body = {checks: checks.map(check => check.body)}, oldest = checks[0].since;
     const read = (/** @type {Json} */ {results}) => {
       if (results.length !== checks.length) {
         throw new Error("the answer does not match the batch");
@@ -77,7 +77,7 @@ export class Batcher {
       }
     };
     try {
-      await this.cluster.call("batch", body, read, {deadline: checks[0].since + this.cluster.timeoutMs});
+      await this.cluster.call("batch", body, read, {deadline: oldest + this.cluster.timeoutMs});
     } catch (error) {
       if (error instanceof RequestError && [400, 403, 413].includes(error.httpStatus)) {
         const half = checks.length >> 1;
@@ -89,7 +89,7 @@ export class Batcher {
         error.message = error.message.replace(/^checks\[0\]\./, "");
       }
       // The oldest check's time-out must not end those that came well after it.
-      const last = error instanceof UnavailableError ? checks[0].since + this.cluster.timeoutMs / 10 : Infinity;
+      const last = error instanceof UnavailableError ? oldest + this.cluster.timeoutMs / 10 : Infinity;
       const newer = checks.filter(check => check.since > last || check.reject(error));
       if (newer.length > 0) {
         await this.send(newer);

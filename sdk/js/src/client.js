@@ -1,6 +1,7 @@
 import {bodyOf, checkCost, decisionOf, duration, granted, withId} from "./api.js";
 import {Batcher} from "./batcher.js";
 import {Cluster} from "./cluster.js";
+import {PermitLostError} from "./errors.js";
 import {Permit} from "./permit.js";
 
 /** @typedef {import("./api.js").Fields} Fields */
@@ -124,6 +125,9 @@ export class Client {
     if (decision.permit && performance.now() - asked >= decision.permitForMs / 3) { // The answer may have lain unread for all that time.
       asked = performance.now();
       decision = {...decision, permitForMs: granted(await this.cluster.call("renew", body, decisionOf)).permitForMs};
+      if (performance.now() - asked >= decision.permitForMs * 0.9) {
+        throw new PermitLostError(`the permit of "${decision.limit}" had expired before its renewal was read`);
+      }
     }
     return new Permit(this.cluster, body, decision, asked);
   }

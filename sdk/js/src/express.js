@@ -1,6 +1,6 @@
 // Middleware for Express and Connect, and a store for express-rate-limit.
 
-import {RefusedError, RequestError, UnavailableError} from "./errors.js";
+import {PermitLostError, RefusedError, RequestError, UnavailableError} from "./errors.js";
 import {addressKey, fitKey} from "./keys.js";
 
 export {addressKey};
@@ -20,7 +20,7 @@ export {addressKey};
  * @param {object} options
  * @param {(req: R) => string | undefined | Promise<string | undefined>} [options.key] Goes with a name. The default is the client's address.
  * @param {number} [options.waitMs] How long a request may queue.
- * @param {(error: UnavailableError) => void} [options.onUnavailable] Hears the cause of each 503. The default logs it.
+ * @param {(error: UnavailableError | PermitLostError) => void} [options.onUnavailable] Hears the cause of each 503. The default logs it.
  * @returns {(req: R, res: Response, next: (error?: unknown) => void) => void}
  */
 export function rateLimit(client, limit, {key, waitMs = 0, onUnavailable = error => console.warn(`rlnode: answering 503: ${error.message}`)} = {}) {
@@ -54,7 +54,7 @@ export function rateLimit(client, limit, {key, waitMs = 0, onUnavailable = error
         const {limit, reason} = error.decision, type = "https://iana.org/assignments/http-problem-types#quota-exceeded";
         setHeaders(res, error.decision);
         refuse(res, {type, title: "Rate limit exceeded", status: 429, "violated-policies": [limit], limit, reason});
-      } else if (error instanceof UnavailableError) {
+      } else if (error instanceof UnavailableError || error instanceof PermitLostError) {
         onUnavailable(error); // The cause names nodes, so the visitor does not see it.
         refuse(res, {type: "about:blank", title: "Service Unavailable", status: 503, detail: "The rate limiter could not decide.", reason: "unavailable"});
       } else if (error instanceof RequestError && error.message.startsWith("key: ")) { // Only that is the visitor's fault.

@@ -149,10 +149,9 @@ test("work does not begin on a permit that expired unread", async () => {
 });
 
 test("a check does not end with an older one of its batch", async () => {
-  const older = dead.check("quota");
-  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 150);
-  const newer = dead.check("quota");
-  await assert.rejects(older, UnavailableError);
-  assert.equal(await Promise.race([newer, "pending"]), "pending");
-  await assert.rejects(newer, UnavailableError);
+  const patient = new Client(process.env.SDK_DEAD_NODE, {timeoutMs: 2000}), older = patient.check("quota");
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1500);
+  const start = performance.now(), newer = patient.check("quota");
+  await Promise.all([older, newer].map(check => assert.rejects(check, UnavailableError)));
+  assert.ok(performance.now() - start > 1000);
 });

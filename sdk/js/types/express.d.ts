@@ -12,13 +12,13 @@
  * @param {object} options
  * @param {(req: R) => string | undefined | Promise<string | undefined>} [options.key] Goes with a name. The default is the client's address.
  * @param {number} [options.waitMs] How long a request may queue.
- * @param {(error: UnavailableError) => void} [options.onUnavailable] Hears the cause of each 503. The default logs it.
+ * @param {(error: UnavailableError | PermitLostError) => void} [options.onUnavailable] Hears the cause of each 503. The default logs it.
  * @returns {(req: R, res: Response, next: (error?: unknown) => void) => void}
  */
 export function rateLimit<R extends Incoming>(client: Client, limit: string | ((req: R) => Request[] | Promise<Request[]>), { key, waitMs, onUnavailable }?: {
     key?: ((req: R) => string | undefined | Promise<string | undefined>) | undefined;
     waitMs?: number | undefined;
-    onUnavailable?: ((error: UnavailableError) => void) | undefined;
+    onUnavailable?: ((error: UnavailableError | PermitLostError) => void) | undefined;
 }): (req: R, res: Response, next: (error?: unknown) => void) => void;
 export { addressKey };
 /** A store for express-rate-limit, from version 6. Give each limiter a store with a name of its own. */
@@ -59,4 +59,5 @@ export type Incoming = import("node:http").IncomingMessage & {
 };
 export type Response = import("node:http").ServerResponse;
 import { UnavailableError } from "./errors.js";
+import { PermitLostError } from "./errors.js";
 import { addressKey } from "./keys.js";

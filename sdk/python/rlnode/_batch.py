@@ -67,7 +67,7 @@ class Batch(Call[None]):
             if half := len(self.checks) // 2:
                 return [Batch(self.client, part, self.set_aside) for part in (self.checks[:half], self.checks[half:])]
             error = RequestError(re.sub(r"^checks\[0\]\.", "", str(error)), error.status)
-        last = self.checks[0].since + self.client._timeout / 10 if isinstance(error, Unavailable) else math.inf
+        last = self.deadline - self.client._timeout * 0.9 if isinstance(error, Unavailable) else math.inf
         for check in self.checks:
             if check.since <= last and not check.result.done():
                 check.result.set_exception(error)

@@ -162,7 +162,12 @@ class Renewals:
     def confirmation(self) -> Call[None]:
         """Return a renewal for a permit that is due before work has begun, which may take a call's whole time."""
         asked = time.monotonic()
-        return Call(self.client, "renew", self.body, lambda answer: self.extend(decision_of(answer), asked))
+
+        def read(answer: JSON) -> None:
+            self.extend(decision_of(answer), asked)
+            if self.expired():
+                raise PermitLost("the permit had expired before its renewal was read")
+        return Call(self.client, "renew", self.body, read)
 
     def renewal(self) -> Call[None]:
         call = self.confirmation()

@@ -10,7 +10,7 @@ from http import HTTPStatus
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 from typing import TypeVar
 
-from ._types import Decision, Limits, Refused, Request, RequestError, Unavailable
+from ._types import Decision, Limits, PermitLost, Refused, Request, RequestError, Unavailable
 
 Incoming = TypeVar("Incoming")
 Headers = list[tuple[str, str]]
@@ -71,7 +71,7 @@ def headers_of(decision: Decision) -> Headers:
     return [(name, str(value)) for name, value in headers]
 
 
-def refusal(error: Refused | Unavailable | RequestError) -> tuple[HTTPStatus, Headers, bytes]:
+def refusal(error: Refused | Unavailable | PermitLost | RequestError) -> tuple[HTTPStatus, Headers, bytes]:
     """Return a response with an RFC 9457 body. The cause of an outage names nodes, so it goes only to the log.
 
     Of the wrong calls, only a key is the visitor's fault. Any other is raised again.

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from ._async import AsyncClient
-from ._types import Refused, Request, RequestError, Unavailable
+from ._types import PermitLost, Refused, Request, RequestError, Unavailable
 from ._web import Headers, address_key, headers_of, limits_of, refusal
 
 __all__ = ["RateLimitMiddleware", "address_key"]
@@ -40,7 +40,7 @@ class RateLimitMiddleware:
         async with AsyncExitStack() as held:
             try:
                 decision = await held.enter_async_context(self.client.permit(limit, key, wait=self.wait))
-            except (Refused, Unavailable, RequestError) as error:
+            except (Refused, Unavailable, PermitLost, RequestError) as error:
                 status, headers, body = refusal(error)
                 if scope["type"] == "websocket":
                     return await send({"type": "websocket.close"})

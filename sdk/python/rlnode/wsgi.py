@@ -7,7 +7,7 @@ from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from ._blocking import Client
-from ._types import Refused, Request, RequestError, Unavailable
+from ._types import PermitLost, Refused, Request, RequestError, Unavailable
 from ._web import Headers, address_key, headers_of, limits_of, refusal
 
 __all__ = ["RateLimitMiddleware", "address_key"]
@@ -36,7 +36,7 @@ class RateLimitMiddleware:
         with ExitStack() as held:
             try:
                 decision = held.enter_context(self.client.permit(limit, key, wait=self.wait)).decision
-            except (Refused, Unavailable, RequestError) as error:
+            except (Refused, Unavailable, PermitLost, RequestError) as error:
                 status, headers, body = refusal(error)
                 start_response(f"{status.value} {status.phrase}", headers)
                 return [body]

@@ -344,13 +344,16 @@ class Language(unittest.TestCase):
 
     def test_a_check_does_not_end_with_an_older_one_of_its_batch(self):
         async def story():
-            client = rlnode.AsyncClient(DEAD, timeout=0.5)
-            older = asyncio.create_task(client.check("quota"))
-            asyncio.get_running_loop().call_soon(time.sleep, 0.4)
-            newer = asyncio.create_task(client.check("quota"))
-            done, _ = await asyncio.wait([older, newer], return_when=asyncio.FIRST_COMPLETED)
-            self.assertEqual(done, {older})
-            self.assertEqual({type(e) for e in await asyncio.gather(older, newer, return_exceptions=True)}, {rlnode.Unavailable})
+            client = rlnode.AsyncClient(DEAD, timeout=2)
+
+            async def time_to_fail():
+                start = time.monotonic()
+                with self.assertRaises(rlnode.Unavailable):
+                    await client.check("quota")
+                return time.monotonic() - start
+            older = asyncio.create_task(time_to_fail())
+            asyncio.get_running_loop().call_soon(time.sleep, 1.5)
+            self.assertGreater(min(await asyncio.gather(older, time_to_fail())), 1)
         asyncio.run(story())
 
     def test_a_cancelled_task_leaves_its_queue_and_frees_its_permit(self):

@@ -2,7 +2,6 @@ package limiter
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -65,7 +64,7 @@ func (c *Caller) Cancel(ctx context.Context, token string) (cancelled bool, err 
 		if _, err := decisionOf(l, new(bucket.Decision)); err != nil {
 			return false, err
 		} else if l.Degraded {
-			return false, fmt.Errorf("%w: no answer from the holders of the slot in %q", bucket.ErrUnavailable, l.Op.Spec.Name)
+			return false, errStillHeld("slot", l)
 		}
 		cancelled = cancelled || l.Out.Held > 0
 	}

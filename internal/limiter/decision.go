@@ -63,6 +63,11 @@ func decisionOf(l *forward.Request, d *bucket.Decision) (heard bool, err error) 
 	return true, err
 }
 
+// errStillHeld is for a release that only a fallback has answered, so that the holders still have the slot or permit.
+func errStillHeld(what string, l *forward.Request) error {
+	return fmt.Errorf("%w: no answer from the holders of the %s in %q", bucket.ErrUnavailable, what, l.Op.Spec.Name)
+}
+
 func errNoDisk(limit string) error {
 	return bucket.Invalid("durable", "limit %q is durable, which needs a data directory on every node", limit)
 }

@@ -3,7 +3,6 @@ package limiter
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -118,8 +117,8 @@ func (c *Caller) settle(ctx context.Context, token string, price func([]forward.
 		l := &k.tx.Requests[i]
 		if _, err := decisionOf(l, &one); err != nil {
 			return one, err
-		} else if l.Degraded && !l.Op.Reservation.Unrecorded { // A fallback has answered, and the holders still have the permit.
-			err = fmt.Errorf("%w: no answer from the holders of the permit in %q", bucket.ErrUnavailable, l.Op.Spec.Name)
+		} else if l.Degraded && !l.Op.Reservation.Unrecorded {
+			err = errStillHeld("permit", l)
 			return failed(err), err
 		}
 		if l.Op.Kind == buckets.Reconcile && !one.Repeated { // The estimate was counted when it was reserved.

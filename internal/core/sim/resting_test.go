@@ -94,12 +94,18 @@ func TestAJoinCostsARestingClientOnlyItsOwnPings(t *testing.T) {
 	})
 }
 
+// restKnowingOnly returns a resting client that DNS will never tell of any node but p.
+func (w *world) restKnowingOnly(p *process) *process {
+	client := w.dial(false)
+	w.run(2*sec + w.between(0, sec))
+	w.dns.stale = []*host{p.host}
+	return client
+}
+
 func TestARestingClientLearnsTheRosterFromALeaverThatIsAllItKnows(t *testing.T) {
 	story(t, 1, 8, func(w *world) {
 		old, k := w.running()[0], w.budgetKeys(1)[0]
-		client := w.dial(false)
-		w.run(2*sec + w.between(0, sec))
-		w.dns.stale = []*host{old.host}
+		client := w.restKnowingOnly(old)
 		w.start(w.addHost())
 		w.until("the join", w.whole)
 		w.retire(old)
@@ -112,9 +118,7 @@ func TestARestingClientLearnsTheRosterFromALeaverThatIsAllItKnows(t *testing.T) 
 func TestARestingClientOutlivesTheLoneNodeThatItDialled(t *testing.T) {
 	story(t, 1, 8, func(w *world) {
 		old, k := w.running()[0], w.budgetKeys(1)[0]
-		client := w.dial(false)
-		w.run(2*sec + w.between(0, sec))
-		w.dns.stale = []*host{old.host}
+		client := w.restKnowingOnly(old)
 		w.start(w.addHost())
 		w.start(w.addHost())
 		w.until("the joins", w.whole)

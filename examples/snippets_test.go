@@ -131,11 +131,11 @@ func TestRecipeSnippets(t *testing.T) {
 		},
 		"login guard": func(t *testing.T, _ context.Context, n *node.Node) {
 			guard, err := middleware.NewGuard(n, middleware.Inbound{Limits: []middleware.Limit{
-				{Name: "login-ip", Key: middleware.ByClientAddr, Used: middleware.OnlyFailures},
+				{Name: "login-ip", Key: middleware.ByClientAddr, Used: middleware.OnlyFailures(http.StatusSeeOther)},
 			}})
 			must(t, err)
 			for i := range 50 {
-				status, w := []int{http.StatusOK, http.StatusUnauthorized}[i/25], httptest.NewRecorder()
+				status, w := []int{http.StatusSeeOther, http.StatusOK}[i/25], httptest.NewRecorder()
 				guard.Handler(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })).ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", nil))
 				if (w.Code == status) != (i < 45) {
 					t.Errorf("login %d got %d", i, w.Code)

@@ -46,7 +46,7 @@ func (a *Admission) Request(limit string) (bucket.Request, bool) {
 }
 
 // SetUsed says what the call has cost under a limit that has [Limit.Used], and
-// takes the place of that function. The last word before the handler returns
+// takes the place of its price. The last word before the handler returns
 // counts. It returns false, and does nothing, for any other limit. a may be nil.
 func (a *Admission) SetUsed(limit string, cost int64) bool {
 	a, at := a.find(limit)

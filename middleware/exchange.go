@@ -111,7 +111,7 @@ func (t *Transport) send(x *exchange) (*http.Response, error) {
 	if x.turn.Permit != "" {
 		r = r.WithContext(x.held)
 	}
-	if x.estimates() { // net/http then asks for compression by itself, and undoes it.
+	if x.readsBody() { // net/http then asks for compression by itself, and undoes it.
 		r = uncompressed(r)
 	}
 	x.sent = time.Now()
@@ -135,7 +135,7 @@ func (t *Transport) finish(x *exchange, resp *http.Response, err error) {
 	case x.turn.Permit == "" && !x.estimates():
 		t.end(x, bodiless(resp.StatusCode, nil))
 	default:
-		var m meter
+		m := meter{off: !x.readsBody()}
 		var once sync.Once
 		watchBody(resp, &m, func(err error) {
 			once.Do(func() { t.end(x, m.outcome(resp.StatusCode, resp.Header, err)) })

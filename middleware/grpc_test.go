@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -123,7 +124,7 @@ func TestStackedInterceptorsDescribeOneLimit(t *testing.T) {
 func TestOnlyFailedCallsCount(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := startNode(t, "limits: {api: {fixed_window: 5/h}}")
-		c := guardedHealth(t, n, middleware.Limit{Name: "api", Used: middleware.OnlyFailures})
+		c := guardedHealth(t, n, middleware.Limit{Name: "api", Used: middleware.OnlyFailures(http.StatusOK)})
 		for _, service := range []string{"", "unknown", "", "unknown", ""} {
 			_, _ = c.Check(t.Context(), &healthpb.HealthCheckRequest{Service: service})
 		}

@@ -94,10 +94,12 @@ func (g *Guard) Handler(next http.Handler) http.Handler {
 			return
 		}
 		defer release()
+		if a.demand.readsBody() {
+			inner = uncompressed(inner)
+		}
 		if a.reservation == "" {
 			next.ServeHTTP(w, inner)
 		} else {
-			inner = uncompressed(inner)
 			g.serveAndSettle(next, w, inner, a)
 		}
 		if a.route != "" && inner.Pattern != "" {
@@ -114,7 +116,7 @@ func (g *Guard) Handler(next http.Handler) http.Handler {
 var errPanicked = errors.New("the handler panicked")
 
 func (g *Guard) serveAndSettle(next http.Handler, w http.ResponseWriter, r *http.Request, a *Admission) {
-	rec, err := &recorder{ResponseWriter: w}, errPanicked
+	rec, err := &recorder{ResponseWriter: w, body: meter{off: !a.demand.readsBody()}}, errPanicked
 	// A handler that writes nothing leaves the status at 0, not 200: a router may have yet to write its error.
 	defer func() { g.settle(r.Context(), a.reservation, a.costs(rec.body.outcome(rec.status, w.Header(), err))) }()
 	next.ServeHTTP(rec, r)

@@ -26,10 +26,9 @@ type Limit struct {
 	Tier func(Call) string
 	// Cost is what the call spends. Nil, or a result below 1, means 1.
 	Cost func(Call) int64
-	// Used makes Cost an estimate. That is reserved, and replaced with what Used
-	// returns once the response has been read or written to its end. See
-	// [OnlyFailures], [TotalTokens] and [Estimate].
-	Used func(Outcome) int64
+	// Used makes Cost an estimate. That is reserved, and replaced with Used's
+	// price once the response has been read or written to its end.
+	Used Pricing
 	// Anchor gives the call's fixed window its start, such as a tenant's billing day.
 	Anchor func(Call) time.Time
 	// Class picks one of the rule's guaranteed shares.
@@ -82,12 +81,17 @@ func (d *demand) estimates() bool {
 	return slices.ContainsFunc(d.limits, func(l Limit) bool { return l.Used != nil })
 }
 
+// readsBody reports whether some cost is read from the response's body.
+func (d *demand) readsBody() bool {
+	return slices.ContainsFunc(d.limits, func(l Limit) bool { return l.Used != nil && l.Used.readsBody() })
+}
+
 // costs prices o under each limit whose cost was an estimate.
 func (d *demand) costs(o Outcome) map[string]int64 {
 	costs := map[string]int64{}
 	for i, l := range d.limits {
 		if o.Estimate = max(d.reqs[i].Cost, 1); l.Used != nil {
-			costs[l.Name] = min(max(l.Used(o), 0), bucket.MaxCost)
+			costs[l.Name] = min(max(l.Used.Price(o), 0), bucket.MaxCost)
 		}
 	}
 	return costs

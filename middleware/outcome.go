@@ -8,7 +8,8 @@ import (
 	"github.com/rlnode/rlnode/middleware/internal/usage"
 )
 
-// Outcome is how a call ended, for [Limit.Used] to price.
+// Outcome is how a call ended, for a [Pricing]. Tail and the tokens are read
+// only if one of the call's limits has a Pricing that needs them.
 type Outcome struct {
 	// Estimate is the cost that was reserved.
 	Estimate int64
@@ -27,61 +28,22 @@ type Outcome struct {
 	InputTokens, OutputTokens int64
 }
 
-// OnlyFailures is a [Limit.Used] under which a 2xx response costs nothing. The
-// cost is taken before the call, so guesses made at once cannot exceed the limit.
-// A handler that answers 200 to a wrong password must call [Admission.SetUsed].
-func OnlyFailures(o Outcome) int64 {
-	if o.Status >= http.StatusOK && o.Status < http.StatusMultipleChoices {
-		return 0
-	}
-	return o.Estimate
-}
-
-// Estimate is a [Limit.Used] for a handler that calls [Admission.SetUsed]. If it
-// does not, the estimate stands, except after a 429.
-func Estimate(o Outcome) int64 {
-	if o.Status == http.StatusTooManyRequests {
-		return 0
-	}
-	return o.Estimate
-}
-
-// InputTokens is a [Limit.Used] that charges a prompt's tokens. An error response
-// costs nothing. If any other gives no usage, or is cut short of it, the estimate stands.
-func InputTokens(o Outcome) int64 { return o.tokens(o.InputTokens) }
-
-// OutputTokens is [InputTokens] for the tokens that were generated.
-func OutputTokens(o Outcome) int64 { return o.tokens(o.OutputTokens) }
-
-// TotalTokens is [InputTokens] for the prompt's tokens and those generated.
-func TotalTokens(o Outcome) int64 {
-	if o.InputTokens == usage.Unknown || o.OutputTokens == usage.Unknown {
-		return max(o.tokens(usage.Unknown), o.InputTokens, o.OutputTokens)
-	}
-	return o.InputTokens + o.OutputTokens
-}
-
-func (o *Outcome) tokens(count int64) int64 {
-	switch {
-	case count != usage.Unknown:
-		return count
-	case o.Status >= http.StatusBadRequest && o.Err == nil:
-		return 0
-	}
-	return o.Estimate
-}
-
 const maxTail = 16 << 10
 
 // meter is an [io.Writer] that keeps what an [Outcome] needs of a body. A body
 // may be closed while it is being read, so it is safe for concurrent use.
 type meter struct {
+	off bool // No Pricing reads the body, which may then be compressed.
+
 	mu    sync.Mutex
 	usage usage.Scanner
 	tail  []byte
 }
 
 func (m *meter) Write(p []byte) (int, error) {
+	if m.off {
+		return len(p), nil
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(m.tail) > 2*maxTail {

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -32,7 +33,7 @@ func TestOnlyFailuresHoldsUnderConcurrentGuesses(t *testing.T) {
 		var fleet []http.Handler
 		for _, n := range nodetest.Memory(t, 3, node.Config{Limits: []byte("limits: {login: {sliding_window: 20/15m}}"), Logger: quiet()}) {
 			fleet = append(fleet, newGuard(t, n, middleware.Inbound{
-				Limits: limits{{Name: "login", Key: middleware.ByClientAddr, Used: middleware.OnlyFailures}},
+				Limits: limits{{Name: "login", Key: middleware.ByClientAddr, Used: middleware.OnlyFailures(http.StatusOK)}},
 			}).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				if time.Sleep(100 * time.Millisecond); r.Header.Get("Password") == "right" {
 					_, _ = io.WriteString(w, "welcome")
@@ -78,22 +79,25 @@ func TestWhatTheGuardSettles(t *testing.T) {
 		}
 	}
 	for name, c := range map[string]struct {
-		used    func(middleware.Outcome) int64
+		used    middleware.Pricing
 		handler http.HandlerFunc
 		want    int64
 	}{
-		"success":         {middleware.OnlyFailures, answer(204, ""), 0},
-		"redirect":        {middleware.OnlyFailures, answer(302, ""), 100},
-		"nothing written": {middleware.OnlyFailures, ok, 100},
-		"panic":           {middleware.OnlyFailures, func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, 100},
-		"handler's word":  {middleware.OnlyFailures, setUsed(0), 0},
+		"success":         {middleware.OnlyFailures(200, 204), answer(204, ""), 0},
+		"form, right":     {middleware.OnlyFailures(302), answer(302, ""), 0},
+		"form, wrong":     {middleware.OnlyFailures(302), answer(200, "try again"), 100},
+		"none named":      {middleware.OnlyFailures(), answer(200, ""), 100},
+		"redirect":        {middleware.OnlyFailures(200), answer(302, ""), 100},
+		"nothing written": {middleware.OnlyFailures(0, 200), ok, 100},
+		"panic":           {middleware.OnlyFailures(200), func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, 100},
+		"handler's word":  {middleware.OnlyFailures(), setUsed(0), 0},
 		"beyond":          {middleware.Estimate, setUsed(250), 250},
 		"no word":         {middleware.Estimate, answer(500, ""), 100},
 		"refused behind":  {middleware.Estimate, answer(429, ""), 0},
 		"tokens":          {middleware.TotalTokens, answer(200, usage), 37},
 		"no usage":        {middleware.TotalTokens, answer(200, "{}"), 100},
 		"error":           {middleware.TotalTokens, answer(400, "{}"), 0},
-		"tail":            {func(o middleware.Outcome) int64 { return int64(strings.Index(string(o.Tail), "!")) - 16_000 }, answer(200, strings.Repeat("x", 99_999)+"!"), 383},
+		"tail":            {middleware.FromBody(func(o middleware.Outcome) int64 { return int64(strings.Index(string(o.Tail), "!")) - 16_000 }), answer(200, strings.Repeat("x", 99_999)+"!"), 383},
 		"stream": {middleware.OutputTokens, func(w http.ResponseWriter, r *http.Request) {
 			for _, piece := range []string{"data: {}\n\ndata: ", usage[:20], usage[20:], r.Header.Get("Accept-Encoding")} {
 				_, _ = io.WriteString(w, piece)
@@ -123,11 +127,37 @@ func TestWhatTheGuardSettles(t *testing.T) {
 	}
 }
 
+func TestOnlyPricingThatReadsTheBodyTakesCompressionAway(t *testing.T) {
+	n := startNode(t, "limits: {a: {fixed_window: 1000/h}, b: {fixed_window: 1000/h}}")
+	one := func(middleware.Outcome) int64 { return 1 }
+	for want, pricings := range map[string][]middleware.Pricing{
+		"br": {middleware.OnlyFailures(), middleware.Estimate, middleware.FromHead(one)},
+		"":   {middleware.InputTokens, middleware.OutputTokens, middleware.TotalTokens, middleware.FromBody(one)},
+	} {
+		for i, used := range pricings {
+			var got []string
+			see := func(_ http.ResponseWriter, r *http.Request) { got = append(got, r.Header.Get("Accept-Encoding")) }
+			both := limits{{Name: "a", Used: middleware.Estimate}, {Name: "b", Used: used}}
+			serve(newGuard(t, n, middleware.Inbound{Limits: both}).Handler(http.HandlerFunc(see)), "Accept-Encoding=br")
+
+			r := httptest.NewRequest(http.MethodGet, providerURL, nil)
+			r.Header.Set("Accept-Encoding", "br")
+			resp, err := newTransport(t, n, middleware.Outbound{Limits: both, Base: direct{http.HandlerFunc(see)}}).RoundTrip(r)
+			if err != nil {
+				t.Fatal(err)
+			}
+			if resp.Body.Close(); !slices.Equal(got, []string{want, want}) {
+				t.Errorf("pricing %d: the handler and the provider saw %q, want %q", i, got, want)
+			}
+		}
+	}
+}
+
 func TestRetriesChargeATenantOnce(t *testing.T) {
 	const refusal, served = "429\nRetry-After: 1", "200\n\n" + `{"usage":{"input_tokens":7,"output_tokens":30}}`
 	for name, c := range map[string]struct {
 		answers               []string
-		used                  func(middleware.Outcome) int64
+		used                  middleware.Pricing
 		plain, once           bool
 		calls, tokens, tenant int64
 	}{
@@ -268,7 +298,7 @@ func TestASettleOutlastsAnOutage(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			n := startNode(t, "limits: {tenant: {fixed_window: 1000/day}}")
 			wantStatuses(t, newGuard(t, outage{n, time.Now().Add(c.outage)}, middleware.Inbound{
-				Limits: limits{{Name: "tenant", Cost: costing(100), Used: func(middleware.Outcome) int64 { return 37 }}},
+				Limits: limits{{Name: "tenant", Cost: costing(100), Used: middleware.FromHead(func(middleware.Outcome) int64 { return 37 })}},
 				Expiry: middleware.Expiry{After: 5 * sec, Release: c.release}, Logger: quiet(),
 			}).Handler(http.HandlerFunc(ok)), "200")
 			wantLeft(t, n, "tenant", "", 900)

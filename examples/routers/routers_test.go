@@ -83,7 +83,7 @@ func TestRouters(t *testing.T) {
 			isLogin := func(c middleware.Call) bool { return c.HTTP.URL.Path == "/login" }
 			router := build(n, middleware.Inbound{Limits: []middleware.Limit{
 				{Name: "route", Key: middleware.ByRoute, When: func(c middleware.Call) bool { return !isLogin(c) }},
-				{Name: "login", Key: middleware.ByClientAddr, When: isLogin, Used: middleware.OnlyFailures},
+				{Name: "login", Key: middleware.ByClientAddr, When: isLogin, Used: middleware.OnlyFailures(http.StatusOK)},
 			}})
 			get := func(url string, status int) *httptest.ResponseRecorder {
 				t.Helper()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -365,6 +366,44 @@ func TestALoopPortedFromTimeRateAdmitsOne(t *testing.T) {
 		network.Cut(nodes[0], nodes[2])
 		if time.Sleep(time.Minute); h.Allow(t.Context()) || !errors.Is(h.Wait(t.Context()), bucket.ErrUnavailable) {
 			t.Error("an outage looks like permission")
+		}
+	})
+}
+
+func TestAHandleForNothingIsFree(t *testing.T) {
+	onCluster(t, 1, node.Config{}, func(t *testing.T, _ *nodetest.Network, nodes []*node.Node) {
+		ctx, h, start := t.Context(), nodes[0].Handle(with(bucket.TokenBucket(1, time.Minute, 1))), time.Now()
+		for _, full := range []bool{true, false} {
+			slot := must(h.N(0).Reserve(ctx))
+			if !h.N(0).Allow(ctx) || h.N(0).Wait(ctx) != nil || slot.Delay() != 0 || slot.Cancel(ctx) != nil || time.Since(start) > 0 {
+				t.Errorf("nothing was refused or delayed, with a bucket that is full: %v", full)
+			}
+			if h.N(0).N(1).Allow(ctx) != full {
+				t.Errorf("one unit is allowed: %v", !full)
+			}
+		}
+		ended, cancel := context.WithCancel(ctx)
+		if cancel(); !errors.Is(h.N(0).Wait(ended), context.Canceled) || nodes[0].Handle(bucket.Request{}).N(0).Allow(ctx) {
+			t.Error("a cancelled or malformed call was allowed")
+		}
+	})
+}
+
+func TestAHandleRefusesAConcurrencyLimitAndHoldsNoPermit(t *testing.T) {
+	onCluster(t, 3, node.Config{Limits: []byte("limits: {jobs: {concurrency: 1}}")}, func(t *testing.T, _ *nodetest.Network, nodes []*node.Node) {
+		ctx, req := t.Context(), bucket.Request{Limit: "jobs"}
+		h := nodes[0].Handle(req)
+		errs := []error{second(h.Check(ctx)), h.Wait(ctx)}
+		allowed := h.Allow(ctx)
+		_, release, d, err := nodes[1].TryAcquire(ctx, req)
+		defer release()
+		if allowed || !d.Allowed {
+			t.Errorf("the handle allowed: %v; a caller after it got %+v, %v", allowed, d, err)
+		}
+		for _, err := range append(errs, second(h.Check(ctx))) {
+			if invalid, ok := errors.AsType[*bucket.FieldError](err); !ok || !strings.Contains(invalid.Problem, "use Acquire") {
+				t.Errorf("got %v", err)
+			}
 		}
 	})
 }

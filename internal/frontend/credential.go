@@ -45,9 +45,9 @@ func Fingerprint(header, value string) string {
 	}
 	tidy := strings.Join(strings.Fields(value), " ")
 	if scheme, token, ok := strings.Cut(tidy, " "); ok && !strings.EqualFold(header, "Cookie") {
-		// These have one token. An application may read only that, so words after it must not give a new budget.
-		if strings.EqualFold(scheme, "Bearer") || strings.EqualFold(scheme, "Basic") {
-			token, _, _ = strings.Cut(token, " ")
+		// An application may read only the credential, so words after it must not give a new budget.
+		if word, _, more := strings.Cut(token, " "); more && isWholeCredential(scheme, word) {
+			token = word
 		}
 		value = token
 		if strings.EqualFold(scheme, "Basic") {
@@ -58,4 +58,19 @@ func Fingerprint(header, value string) string {
 	}
 	sum := sha256.Sum256([]byte(value))
 	return "sha256:" + hex.EncodeToString(sum[:16])
+}
+
+// isWholeCredential reports whether word, the first after scheme, is all of the credential. Under
+// an unknown scheme it may be a version or a realm that every client sends, so it is not taken to be.
+func isWholeCredential(scheme, word string) bool {
+	switch strings.ToLower(scheme) {
+	case "bearer", "basic":
+		return true
+	case "bot", "dpop", "key", "negotiate", "ntlm", "ssws":
+	default:
+		if !IsCredential(scheme) { // Such are Token, ApiKey and JWT.
+			return false
+		}
+	}
+	return !strings.Contains(strings.TrimRight(word, "="), "=") // Some also have a form with a list of name=value.
 }

@@ -26,7 +26,12 @@ func TestWordsAfterATokenGiveNoNewKey(t *testing.T) {
 	}{
 		{"Bearer abc", "bearer  abc 1", true},
 		{"Basic YW5uOng=", "Basic YW5uOnk= 1", true},
+		{"Token abc", "token abc x", true},
+		{"ApiKey YWI=", "ApiKey YWI= x=1", true},
+		{"DPoP abc", "DPoP abc x y", true},
 		{"Bearer abc", "Bearer abd", false},
+		{"Token abc x", "Token abd x", false},
+		{`OAuth realm="r", oauth_token="ann"`, `OAuth realm="r", oauth_token="bob"`, false},
 		{"HMAC v1 ann:sig", "HMAC v1 bob:sig", false},
 		{`Digest realm="r", username="ann"`, `Digest realm="r", username="bob"`, false},
 	} {

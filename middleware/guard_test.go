@@ -283,6 +283,17 @@ func TestNoSpellingOfANameEscapesItsKeyForm(t *testing.T) {
 	wantStatuses(t, h, "200"+padded(1100), "200 User=H:0123456789ABCDEF0123", "200 User=h:0123456789abcdef0123")
 }
 
+func TestNoSpellingOfAKeyReachesAnAnonymousBucket(t *testing.T) {
+	for _, form := range []string{"email", "address"} {
+		n := startNode(t, "limits: {login: {fixed_window: 1/h, key_form: "+form+"}}")
+		h := newGuard(t, n, middleware.Inbound{Limits: limits{{Name: "login", Key: middleware.ByHeader("User")}}}).Handler(http.HandlerFunc(ok))
+		for _, prefix := range []string{"Anonymous:", "+anonymous:", "ａnonymouſ："} {
+			serve(h, "User="+prefix+"192.0.2.7")
+		}
+		wantStatuses(t, h, "200 from=192.0.2.7:1", "429 from=192.0.2.7:1", "429 User=++anonymous:192.0.2.7")
+	}
+}
+
 func TestBadConfigNamesTheField(t *testing.T) {
 	second := func(_ any, err error) error { return err }
 	one := limits{{Name: "api"}}

@@ -136,16 +136,6 @@ func Join(keys ...func(Call) string) func(Call) string {
 	}
 }
 
-// anonymous starts the key of a call that lacks its own.
-const anonymous = "anonymous:"
-
 func keyOf(c Call, read func(Call) string) string {
-	switch key := read(c); {
-	case key == "":
-		return anonymous + ByClientAddr(c)
-	case strings.HasPrefix(key, anonymous): // A caller's own key must not be mistaken for someone's address.
-		return anonymous + key
-	default:
-		return key
-	}
+	return frontend.OrAnonymous(read(c), func() string { return ByClientAddr(c) })
 }

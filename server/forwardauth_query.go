@@ -193,14 +193,16 @@ func (q *authQuery) header(param, scope, name string) (string, error) {
 }
 
 // key returns the parameter, or the headers that it names, or else the client's address.
+// The address also stands in for a header that is missing, as it does in package middleware.
 func (q *authQuery) key(scope string) (string, error) {
 	names := q.Values["key_header"+scope]
+	address := func() string { return q.clients.OfProxied(q.r) }
 	switch {
 	case len(names) > 0:
 	case q.Has("key" + scope):
 		return q.Get("key" + scope), nil
 	default:
-		return q.clients.OfProxied(q.r), nil
+		return address(), nil
 	}
 	parts := make([]string, len(names))
 	for i, name := range names {
@@ -211,9 +213,10 @@ func (q *authQuery) key(scope string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if parts[i] = value; frontend.IsCredential(name) {
-			parts[i] = frontend.Fingerprint(name, value)
+		if frontend.IsCredential(name) {
+			value = frontend.Fingerprint(name, value)
 		}
+		parts[i] = frontend.OrAnonymous(value, address)
 	}
 	key := parts[0]
 	if len(parts) > 1 {

@@ -44,7 +44,7 @@ func TestForwardAuth(t *testing.T) {
 	s.wantRemaining("api", "k", 0)
 	s.wantRemaining("split", "k", 8)
 	auth("limit=api&key_header=X-Api-Key", "192.0.2.2").want(200)
-	s.wantRemaining("api", "", 2)
+	s.wantRemaining("api", "anonymous:192.0.2.2", 2)
 	if h := auth("limit=api&key=p&tier_header=X-Plan", "192.0.2.2", "X-Plan", "paid").header; h.Get("X-RateLimit-Limit") != "10" {
 		t.Errorf("headers of a paid tier: %v", h)
 	}
@@ -100,6 +100,18 @@ func TestForwardAuthChargesAKeyForEachLimitOrNone(t *testing.T) {
 		"id=" + strings.Repeat("i", 999): "id: ",
 	} {
 		s.auth("limit=api&"+query).want(400, want)
+	}
+}
+
+func TestForwardAuthKeysAVisitorWithNoHeaderByAddress(t *testing.T) {
+	t.Parallel()
+	s := start(t, server.Config{})
+	for _, query := range []string{"/v1/auth?limit=one&key_header=K", "/v1/auth?limit=one&key_header=K&key_header=Cookie"} {
+		s.get(query, "X-Forwarded-For", "192.0.2.9", "K", "anonymous:192.0.2.1").want(200)
+		s.get(query, "X-Forwarded-For", "192.0.2.9", "K", "anonymous:192.0.2.1").want(429)
+		s.get(query, "X-Forwarded-For", "192.0.2.1").want(200)
+		s.get(query, "X-Forwarded-For", "192.0.2.1", "K", "").want(429)
+		s.get(query, "X-Forwarded-For", "192.0.2.2").want(200)
 	}
 }
 

@@ -8,7 +8,25 @@ import (
 	"unicode/utf8"
 
 	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/core/policy"
 )
+
+// anonymous starts the key of a client that lacks its own.
+const anonymous = "anonymous:"
+
+// OrAnonymous returns the key that a client chose, or one for its address if that is empty.
+// A chosen key that any key_form would spell as an anonymous one gets the prefix
+// again, so that it cannot spend from someone else's bucket.
+func OrAnonymous(chosen string, address func() string) string {
+	if chosen == "" {
+		return anonymous + address()
+	}
+	// No form joins more spellings than the mailbox's, and none takes a longer key.
+	if formed, _ := policy.FormKey(bucket.KeyEmail, chosen[:min(len(chosen), bucket.MaxKeyBytes)]); strings.HasPrefix(formed, anonymous) {
+		return anonymous + strings.TrimSpace(chosen)
+	}
+	return chosen
+}
 
 // FitKey returns s if it is shorter than size, and otherwise exactly size bytes:
 // the start of s and a hash of all of it. size must be above 64.

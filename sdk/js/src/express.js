@@ -1,7 +1,7 @@
 // Middleware for Express and Connect, and a store for express-rate-limit.
 
 import {PermitLostError, RefusedError, RequestError, UnavailableError} from "./errors.js";
-import {addressKey, fitKey} from "./keys.js";
+import {addressKey, anonymous, chosenKey, fitKey} from "./keys.js";
 
 export {addressKey};
 
@@ -30,8 +30,7 @@ export function rateLimit(client, limit, {key, waitMs = 0, onUnavailable = error
    */
   async function admit(req, res) {
     const address = addressKey(req.ip || req.socket.remoteAddress);
-    // A key that has the prefix gets it twice, so that it does not pass for someone's address.
-    const orAnonymous = (/** @type {string | undefined} */ chosen) => chosen ? fitKey(String(chosen).replace(/^anonymous:/, "$&$&")) : "anonymous:" + address;
+    const orAnonymous = (/** @type {string | undefined} */ chosen) => chosen ? chosenKey(String(chosen)) : anonymous + address;
     const requests = typeof limit === "string" ? [{limit, key: key ? orAnonymous(await key(req)) : address}]
       : (await limit(req)).map(request => "key" in request ? {...request, key: orAnonymous(request.key)} : request);
     if (requests.length === 0) {

@@ -3,6 +3,9 @@ import {isIPv4, isIPv6} from "node:net";
 
 const maxKeyBytes = 1024;
 
+/** Starts the key of a visitor who lacks their own. */
+export const anonymous = "anonymous:";
+
 /**
  * Returns the shortest spelling of an IPv6 address, with no dots.
  * @param {string} address
@@ -43,4 +46,13 @@ export function fitKey(key) {
     return key;
   }
   return createHash("sha256").update(key, broken ? "utf16le" : "utf8").digest("hex").padEnd(maxKeyBytes, "#");
+}
+
+/**
+ * Returns the key for one that a visitor chose. It must not pass for someone's address, however a key_form spells it.
+ * @param {string} key
+ */
+export function chosenKey(key) {
+  const trimmed = key.replace(/^\p{White_Space}+/u, "").trimEnd();
+  return fitKey(trimmed.slice(0, anonymous.length).normalize("NFKD").toLowerCase().startsWith(anonymous) ? anonymous + trimmed : key);
 }

@@ -40,6 +40,15 @@ test("lets no spelling escape a key form", async t => {
   }
 });
 
+test("lets no spelling reach an anonymous bucket", async t => {
+  const limit = randomUUID(), rule = {fixed_window: "1/h", key_form: "email"};
+  const chosen = ["", "", "Anonymous:127.0.0.1", "\x85 anonymous:127.0.0.1", "\uff41nonymou\u017f\uff1a127.0.0.1"];
+  const get = await serve(t, rateLimit(client, () => [{limit, key: chosen.pop(), rule}]));
+  for (const status of [200, 429, 429, 200, 429]) {
+    assert.equal((await get()).status, status);
+  }
+});
+
 test("keys by address", async t => {
   const limit = randomUUID(), rule = "fixed_window: 5/h";
   const get = await serve(t, rateLimit(client, async req => [{limit, key: tenant(req), rule}, {limit: limit + "-all", rule}]));

@@ -8,3 +8,10 @@ export function addressKey(address?: string | undefined): string;
  * @param {string} key
  */
 export function fitKey(key: string): string;
+/**
+ * Returns the key for one that a visitor chose. It must not pass for someone's address, however a key_form spells it.
+ * @param {string} key
+ */
+export function chosenKey(key: string): string;
+/** Starts the key of a visitor who lacks their own. */
+export const anonymous: "anonymous:";

@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import time
+import unicodedata
 from collections.abc import Callable, Sequence
 from http import HTTPStatus
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
@@ -48,7 +49,9 @@ def limits_of(
     def or_anonymous(chosen: str | None) -> str:
         if not chosen:
             return _ANONYMOUS + address_key(address)
-        return fit_key(_ANONYMOUS + chosen if chosen.startswith(_ANONYMOUS) else chosen)  # It must not pass for someone's address.
+        # It must not pass for someone's address, however a key_form spells it.
+        passes = unicodedata.normalize("NFKD", chosen[:MAX_KEY_BYTES]).lstrip().lower().startswith(_ANONYMOUS)
+        return fit_key(_ANONYMOUS + chosen.strip() if passes else chosen)
 
     if isinstance(limit, str):
         return limit, or_anonymous(key(incoming)) if key else address_key(address)

@@ -68,6 +68,12 @@ class MiddlewareCases:
         name = unique()
         self.assertEqual([self.open(tenant=f"{name}+{'x' * n}@example.com").status for n in (0, 900, 1100)], [200, 429, 400])
 
+    def test_no_spelling_reaches_an_anonymous_bucket(self):
+        name, rule = unique(), {"fixed_window": "1/h", "key_form": "email"}
+        chosen = ["", "", "Anonymous:127.0.0.1", "\x85 anonymous:127.0.0.1", "\uff41nonymou\u017f\uff1a127.0.0.1"]
+        self.serve(lambda _: [{"limit": name, "key": chosen.pop(), "rule": rule}])
+        self.assertEqual([self.open().status for _ in range(5)], [200, 429, 429, 200, 429])
+
     def test_keys_by_address(self):
         name, rule = unique(), "fixed_window: 5/h"
         self.serve(lambda incoming: [{"limit": name, "key": self.header(incoming), "rule": rule}, {"limit": name + "-all", "rule": rule}])

@@ -35,6 +35,7 @@ type sdkCase struct {
 	sdkClient
 	secure sdkClient
 	dead   string // the address of a node that does not run
+	full   string // the address of a node that has no room for request IDs
 	key    string
 }
 
@@ -63,6 +64,17 @@ func (c sdkCase) equal(what string, got, want any) {
 func (c sdkCase) used(limit string) int64 {
 	c.Helper()
 	return *c.ok(c.call("peek", limit, c.key)).Used
+}
+
+// answerInDoubt answers a call, or a batch of one, as a node that cannot decide it.
+func answerInDoubt(w http.ResponseWriter, r *http.Request) {
+	answer := `{"allowed":false,"reason":"unavailable","error":"in doubt"}`
+	if r.URL.Path == "/v1/batch" {
+		answer = `{"results":[` + answer + `]}`
+	} else {
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}
+	_, _ = io.WriteString(w, answer)
 }
 
 // sdkCases is the one list that every client must pass. A kill and a freeze follow it.
@@ -158,13 +170,7 @@ var sdkCases = map[string]func(sdkCase){
 				return false
 			}
 			asked.Store(rest[:1], true)
-			answer := `{"allowed":false,"reason":"unavailable","error":"in doubt"}`
-			if r.URL.Path == "/v1/batch" {
-				answer = `{"results":[` + answer + `]}`
-			} else {
-				w.WriteHeader(http.StatusServiceUnavailable)
-			}
-			_, _ = io.WriteString(w, answer)
+			answerInDoubt(w, r)
 			return true
 		}).url)
 		outcomes := make(chan sdkOutcome, stuck)
@@ -263,6 +269,60 @@ var sdkCases = map[string]func(sdkCase){
 		c.equal("the first slot is now", lost("", book).DelayMS, 0)
 		c.equal("the second is an hour off", lost("", book).DelayMS > 3_000_000, true)
 		lost("Unavailable", via.call("reset", "quota", c.key)) // It has no ID, so it is not sent again.
+	},
+	"with no room for IDs, the client drops its own": func(c sdkCase) {
+		c.sdkClient = sdkClientOf(c.full)
+		check := c.call("check", "quota", c.key)
+		theirs := check.with(fields{"id": bucket.BriefIDPrefix + "order-9", "cost": 1000})
+		for i, got := range c.together(check, check, theirs, check) {
+			c.equal("check "+strconv.Itoa(i), []any{got.Allowed, got.Thrown}, []any{i != 2, map[int]string{2: "Unavailable"}[i]})
+		}
+		c.ok(c.call("check", []fields{{"limit": "quota", "key": c.key, "cost": 10}, {"limit": "three", "key": c.key}}, ""))
+		c.ok(c.call("wait", "quota", c.key).with(fields{"cost": 100}).within(patience))
+		c.ok(c.call("book", "quota", c.key).with(fields{"cost": 200}).within(time.Hour))
+		c.ok(c.call("charge", "quota", c.key).with(fields{"cost": 3000}))
+		c.ok(c.call("refund", "quota", c.key).with(fields{"cost": 1000}))
+		c.ok(c.call("settle", c.ok(c.call("reserve", "quota", c.key).with(fields{"cost": 70_000})).Reservation, 10_000))
+		c.want("Unavailable", c.call("charge", "quota", c.key).with(theirs.Fields))
+		c.equal("used", []any{c.used("quota"), c.used("three")}, []any{12_313, 1})
+	},
+	"with no room for IDs, a try of unknown fate is the last that can charge": func(c sdkCase) {
+		c.sdkClient = sdkClientOf(c.full)
+		// spoiling returns a client whose nth request is answered by answer.
+		spoiling := func(nth int64, answer func(w http.ResponseWriter, r *http.Request, forward func() (int, []byte))) sdkClient {
+			var requests atomic.Int64
+			return sdkClientOf(newRelay(c.T, c.full, func(w http.ResponseWriter, r *http.Request, forward func() (int, []byte)) bool {
+				spoilt := requests.Add(1) == nth
+				if spoilt {
+					answer(w, r, forward)
+				}
+				return spoilt
+			}).url)
+		}
+		lose := func(_ http.ResponseWriter, _ *http.Request, forward func() (int, []byte)) {
+			forward()
+			panic(http.ErrAbortHandler)
+		}
+		gateway := func(w http.ResponseWriter, _ *http.Request, forward func() (int, []byte)) {
+			forward()
+			http.Error(w, `{"error":"the upstream timed out"}`, http.StatusGatewayTimeout)
+		}
+		undecided := func(w http.ResponseWriter, r *http.Request, forward func() (int, []byte)) {
+			forward()
+			answerInDoubt(w, r)
+		}
+		for i, op := range []string{"check", "charge"} {
+			// The first try has an ID and may still lie in a socket, so the ID stays.
+			c.want("Unavailable", spoiling(1, lose).call(op, "quota", c.key))
+			c.want("Unavailable", spoiling(1, gateway).call(op, "quota", c.key))
+			c.equal(op+": with its ID", c.used("quota"), 4*i)
+			c.ok(spoiling(1, undecided).call(op, "quota", c.key))
+			// The second has none, and is charged.
+			c.want("Unavailable", spoiling(2, lose).call(op, "quota", c.key))
+			c.want("Unavailable", spoiling(2, gateway).call(op, "quota", c.key))
+			c.want("Unavailable", spoiling(2, undecided).call(op, "quota", c.key))
+			c.equal(op+": with none", c.used("quota"), 4*i+4)
+		}
 	},
 	"a waiter stays with a live node, and leaves a frozen one": func(c sdkCase) {
 		var first sync.Once

@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/rlnode/rlnode/api"
+	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/cli/localcluster"
 	"github.com/rlnode/rlnode/internal/core/addrkey"
 )
@@ -76,11 +78,29 @@ func startSecureNode(t *testing.T, limits string) sdkClient {
 	return c
 }
 
+// startFullNode returns the address of a node that has no room for request IDs in the next ten minutes.
+func startFullNode(t *testing.T, limits string) string {
+	_, nodes := startCluster(t, 1, localcluster.Config{Args: []string{"--limits", limits, "--max-memory", "8MiB"}})
+	node, checks := nodes[0].API(), make([]api.Request, bucket.MaxBatch)
+	awaitService(t, node)
+	for batch := range 100 {
+		for i := range checks {
+			checks[i] = api.Request{Limit: "quota", Key: "filler", ID: fmt.Sprint(batch, "-", i)}
+		}
+		results, err := node.Batch(patient(t), checks)
+		if must(t, err); results[0].Reason == bucket.OutOfMemory.String() {
+			return "http://" + nodes[0].HTTP
+		}
+	}
+	t.Fatal("the node's room for IDs does not fill")
+	return ""
+}
+
 func TestSDKs(t *testing.T) {
 	t.Parallel()
 	s := installSDKs(t)
 	limits := tempFile(t, "limits.yaml", sdkLimits)
-	secure := startSecureNode(t, limits)
+	secure, full := startSecureNode(t, limits), startFullNode(t, limits)
 	_, nodes := startCluster(t, 3, localcluster.Config{Args: []string{"--limits", limits}})
 	awaitService(t, apis(nodes...)...)
 	cluster := sdkClientOf("http://"+nodes[0].HTTP, "http://"+nodes[1].HTTP, "http://"+nodes[2].HTTP)
@@ -103,7 +123,7 @@ func TestSDKs(t *testing.T) {
 					t.Run(d.name+"/"+name, func(t *testing.T) {
 						own := cluster
 						own.Name = name
-						play(sdkCase{T: t, driver: d, sdkClient: own, secure: secure, dead: dead, key: t.Name()})
+						play(sdkCase{T: t, driver: d, sdkClient: own, secure: secure, dead: dead, full: full, key: t.Name()})
 					})
 				})
 			}

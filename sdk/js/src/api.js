@@ -46,6 +46,20 @@ import {PermitLostError, RefusedError, RequestError, UnavailableError} from "./e
 /** A node did nothing with the call, and another may do better. */
 export class Undecided extends Error {}
 
+/** A node may have lacked room only for the call's ID, so the call goes to it again with none. */
+export class DroppedId extends Undecided {}
+
+/** Marks a body whose ID the client made, until a try of unknown fate has carried that. The ID is empty once it has been dropped. */
+const ownId = Symbol("ownId");
+
+/**
+ * Notes that a try of body may yet be charged, and reports whether it can be sent again. Its ID must then stay, to tell the two for one.
+ * @param {Json} body
+ */
+export function outlivesDoubt(body) {
+  return !(ownId in body) || body.id !== "" && Reflect.deleteProperty(body, ownId);
+}
+
 /** @param {Json} answer @returns {Decision} */
 export function decisionOf(answer) {
   if (typeof answer.allowed !== "boolean") {
@@ -61,17 +75,24 @@ export function decisionOf(answer) {
 }
 
 /**
- * Returns what stands in the place of a decision in answer, if anything does.
- * @param {Json} answer
+ * Returns what stands in the place of a decision in the answer to body, if anything does. For a DroppedId, it takes the ID off body.
+ * @param {Json} answer @param {Json} body
  * @returns {Error | undefined}
  */
-export function errorIn(answer, status = 400) {
+export function errorIn(answer, body, status = 400) {
   const reason = answer.allowed ? "" : answer.reason;
-  if (reason === "unavailable" || status >= 500 && reason !== "out_of_memory" || status === 408) {
-    return new Undecided(answer.error || `status ${status}`);
+  if (reason === "out_of_memory" && ownId in body && body.id) {
+    body.id = "";
+    return new DroppedId();
   }
-  if (reason === "out_of_memory") {
+  if (reason === "unavailable" && !(ownId in body && !body.id)) { // A node that dies now leaves its try charged, and only an ID would show that.
+    return new Undecided(answer.error || reason);
+  }
+  if (reason === "unavailable" || reason === "out_of_memory") {
     return new UnavailableError(answer.error || reason);
+  }
+  if (status >= 500 || status === 408) { // This may be a gateway's word, and the node behind it may have charged.
+    return new Error(answer.error || `status ${status}`);
   }
   if (answer.error === undefined) {
     return undefined;
@@ -130,7 +151,7 @@ export function bodyOf(limit, key, fields) {
  */
 export function withId(body) {
   if ((body.id === undefined || body.id === null) && !(body.all && body.all.some((/** @type {Json} */ request) => request.id))) {
-    body.id = "~1m:" + randomUUID();
+    Object.assign(body, {id: "~1m:" + randomUUID(), [ownId]: true});
   }
   return body;
 }

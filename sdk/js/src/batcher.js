@@ -1,4 +1,4 @@
-import {Undecided, decisionOf, errorIn} from "./api.js";
+import {DroppedId, Undecided, decisionOf, errorIn, outlivesDoubt} from "./api.js";
 import {RequestError, UnavailableError} from "./errors.js";
 
 /** @typedef {import("./api.js").Decision} Decision */
@@ -62,11 +62,12 @@ export class Batcher {
         throw new Error("the answer does not match the batch");
       }
       answered();
+      /** @type {Undecided | undefined} */
       let undecided;
       checks = checks.filter((check, i) => {
-        const error = errorIn(results[i]);
+        const error = errorIn(results[i], check.body);
         if (error instanceof Undecided) {
-          undecided = error;
+          undecided = undecided && error instanceof DroppedId ? undecided : error;
           return true;
         }
         return error ? check.reject(error) : check.resolve(decisionOf(results[i]));
@@ -76,8 +77,13 @@ export class Batcher {
         throw undecided;
       }
     };
+    const mayRepeat = (/** @type {Error} */ failure) => {
+      checks = checks.filter(check => outlivesDoubt(check.body) || check.reject(failure));
+      body.checks = checks.map(check => check.body);
+      return checks.length > 0;
+    };
     try {
-      await this.cluster.call("batch", body, read, {deadline: oldest + this.cluster.timeoutMs});
+      await this.cluster.call("batch", body, read, {deadline: oldest + this.cluster.timeoutMs, mayRepeat});
     } catch (error) {
       if (error instanceof RequestError && [400, 403, 413].includes(error.httpStatus)) {
         const half = checks.length >> 1;

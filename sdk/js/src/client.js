@@ -112,7 +112,8 @@ export class Client {
    * @param {string} limit @param {string} key @param {Fields} fields
    */
   async reset(limit, key = "", fields = {}) {
-    return this.cluster.call("reset", bodyOf(limit, key, fields), decisionOf);
+    // A reset has no request ID, and a second one would forget what was spent after the first.
+    return this.cluster.call("reset", bodyOf(limit, key, fields), decisionOf, {mayRepeat: () => false});
   }
 
   /**

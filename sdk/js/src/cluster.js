@@ -4,7 +4,7 @@ import http from "node:http";
 import https from "node:https";
 import {isIPv4} from "node:net";
 import {setTimeout as sleep} from "node:timers/promises";
-import {Undecided, duration, errorIn} from "./api.js";
+import {DroppedId, Undecided, duration, errorIn, outlivesDoubt} from "./api.js";
 import {RequestError, RlnodeError, UnavailableError} from "./errors.js";
 
 /** @typedef {import("./api.js").Json} Json */
@@ -18,7 +18,10 @@ import {RequestError, RlnodeError, UnavailableError} from "./errors.js";
  * @property {number} [attemptTimeoutMs] How long one node may be silent. It should be over the nodes' --failover-wait. The default is 2,000.
  */
 
-/** @typedef {{waitMs?: number, deadline?: number, patienceMs?: number, signal?: AbortSignal}} Terms Times are on the clock of performance.now. */
+/**
+ * Times are on the clock of performance.now. mayRepeat says whether to go on after a try of unknown fate.
+ * @typedef {{waitMs?: number, deadline?: number, patienceMs?: number, signal?: AbortSignal, mayRepeat?: (failure: Error) => boolean}} Terms
+ */
 /** @typedef {{url: string, send: typeof http.request, options: http.RequestOptions, prefix: string, agent: http.Agent, heard: number}} Node */
 
 const returnHomeMs = 60000;
@@ -57,7 +60,7 @@ export class Cluster {
    * @param {string} name @param {Json} body @param {(answer: Json) => T} read @param {Terms} terms
    * @returns {Promise<T>}
    */
-  async call(name, body, read, {waitMs = 0, deadline, patienceMs = this.attemptTimeoutMs, signal} = {}) {
+  async call(name, body, read, {waitMs = 0, deadline, patienceMs = this.attemptTimeoutMs, signal, mayRepeat = () => outlivesDoubt(body)} = {}) {
     duration("the time to wait", waitMs);
     const waitUntil = performance.now() + waitMs;
     deadline = deadline || waitUntil + this.timeoutMs;
@@ -70,7 +73,7 @@ export class Cluster {
       try {
         const answerBy = Math.min(Math.max(now, waitUntil) + patienceMs, deadline);
         const response = await exchange(node, "/v1/" + name, text, answerBy, patienceMs, signal);
-        const answer = JSON.parse(response.text), error = errorIn(answer, response.status);
+        const answer = JSON.parse(response.text), error = errorIn(answer, body, response.status);
         if (error || !(response.status === 200 || response.status === 429 && answer.allowed === false)) {
           throw error || new Error(`status ${response.status} with no decision`);
         }
@@ -83,12 +86,15 @@ export class Cluster {
         if (error instanceof RlnodeError) {
           throw error;
         }
+        if (error instanceof DroppedId) {
+          continue;
+        }
         this.avoid(node, error instanceof Silence);
         const pause = tries % this.nodes.length ? 0 : Math.min(25 * tries / this.nodes.length, 250) * (1 + Math.random());
-        // A reset has no request ID, and a second one would forget what was spent after the first.
-        const unsafe = name === "reset" && error.code !== "ECONNREFUSED" && !(error instanceof Undecided);
-        if (unsafe || performance.now() + pause >= deadline) {
-          throw new UnavailableError(`no node could decide; the last, ${node.url}, gave: ${error.message || error.code}`, {cause: error});
+        const failure = new UnavailableError(`no node could decide; the last, ${node.url}, gave: ${error.message || error.code}`, {cause: error});
+        const safe = error instanceof Undecided || error.code === "ECONNREFUSED" || mayRepeat(failure);
+        if (!safe || performance.now() + pause >= deadline) {
+          throw failure;
         }
         await sleep(pause);
       }

@@ -1,11 +1,16 @@
+/**
+ * Notes that a try of body may yet be charged, and reports whether it can be sent again. Its ID must then stay, to tell the two for one.
+ * @param {Json} body
+ */
+export function outlivesDoubt(body: Json): boolean;
 /** @param {Json} answer @returns {Decision} */
 export function decisionOf(answer: Json): Decision;
 /**
- * Returns what stands in the place of a decision in answer, if anything does.
- * @param {Json} answer
+ * Returns what stands in the place of a decision in the answer to body, if anything does. For a DroppedId, it takes the ID off body.
+ * @param {Json} answer @param {Json} body
  * @returns {Error | undefined}
  */
-export function errorIn(answer: Json, status?: number): Error | undefined;
+export function errorIn(answer: Json, body: Json, status?: number): Error | undefined;
 /** @param {Decision} decision */
 export function granted(decision: Decision): Decision;
 /** @param {string} name @param {number} ms */
@@ -62,6 +67,9 @@ export function withId(body: Json): Json;
  */
 /** A node did nothing with the call, and another may do better. */
 export class Undecided extends Error {
+}
+/** A node may have lacked room only for the call's ID, so the call goes to it again with none. */
+export class DroppedId extends Undecided {
 }
 /**
  * The optional fields of a call, as in the HTTP API.

@@ -15,7 +15,7 @@ export class Cluster {
      * @param {string} name @param {Json} body @param {(answer: Json) => T} read @param {Terms} terms
      * @returns {Promise<T>}
      */
-    call<T>(name: string, body: Json, read: (answer: Json) => T, { waitMs, deadline, patienceMs, signal }?: Terms): Promise<T>;
+    call<T>(name: string, body: Json, read: (answer: Json) => T, { waitMs, deadline, patienceMs, signal, mayRepeat }?: Terms): Promise<T>;
     /** @private @param {number} now */
     private pick;
     /** @private @param {Node} node @param {boolean} silent */
@@ -44,13 +44,14 @@ export type Options = {
     attemptTimeoutMs?: number | undefined;
 };
 /**
- * Times are on the clock of performance.now.
+ * Times are on the clock of performance.now. mayRepeat says whether to go on after a try of unknown fate.
  */
 export type Terms = {
-    waitMs?: number;
-    deadline?: number;
-    patienceMs?: number;
-    signal?: AbortSignal;
+    waitMs?: number | undefined;
+    deadline?: number | undefined;
+    patienceMs?: number | undefined;
+    signal?: AbortSignal | undefined;
+    mayRepeat?: ((failure: Error) => boolean) | undefined;
 };
 export type Node = {
     url: string;

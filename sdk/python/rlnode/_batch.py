@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from ._failover import Base, Call, Undecided, error_in
+from ._failover import Base, Call, DroppedID, Undecided, error_in, outlives_doubt
 from ._types import JSON, Decision, RequestError, Unavailable, decision_of
 
 MAX_BATCH = 1000  # A node takes no more.
@@ -39,23 +39,33 @@ class Batch(Call[None]):
         self.checks, self.set_aside, self.deadline = checks, set_aside, checks[0].since + client._timeout
 
     def _read(self, answer: JSON) -> None:
-        undecided = None
+        undecided: Undecided | None = None
         for check, result in list(zip(self.checks, answer["results"], strict=True)):
             if check.result.done():
                 continue
-            if (error := error_in(result)) is None:
+            if (error := error_in(result, check.body)) is None:
                 check.result.set_result(decision_of(result))
             elif isinstance(error, Undecided):
-                undecided = error
+                undecided = undecided if undecided and isinstance(error, DroppedID) else error
             else:
                 check.result.set_exception(error)
         if undecided:
-            self.checks = [check for check in self.checks if not check.result.done()]
-            self.body["checks"] = [check.body for check in self.checks]
-            if not self.set_aside:
+            self._keep_undecided()
+            if not self.set_aside or isinstance(undecided, DroppedID):
                 raise undecided
             self.failed(undecided)
             self.set_aside(self.checks)
+
+    def may_repeat(self, failure: Unavailable) -> bool:
+        for check in self.checks:
+            if not outlives_doubt(check.body) and not check.result.done():
+                check.result.set_exception(failure)
+        self._keep_undecided()
+        return bool(self.checks)
+
+    def _keep_undecided(self) -> None:
+        self.checks = [check for check in self.checks if not check.result.done()]
+        self.body["checks"] = [check.body for check in self.checks]
 
     def give_up(self, error: Exception) -> list["Batch"]:
         """Give error to the checks, or return the batches to send in this one's place.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from ._http import Node, Response
-from ._types import JSON, Decision, PermitLost, RequestError, Unavailable, decision_of, duration
+from ._types import JSON, Decision, OwnID, PermitLost, RequestError, Unavailable, decision_of, duration
 
 T = TypeVar("T")
 
@@ -20,6 +20,10 @@ _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 class Undecided(Exception):
     """A node did nothing with the call, and another may do better."""
+
+
+class DroppedID(Undecided):
+    """A node may have lacked room only for the call's ID, so the call goes to it again with none."""
 
 
 class Base:
@@ -71,12 +75,26 @@ class Base:
                 self._home = self._current
 
 
-def error_in(answer: JSON, status: int = 400) -> Exception | None:
-    """Return what stands in the place of a decision in answer, if anything does."""
+def _dropped_id(body: JSON) -> bool:
+    return isinstance(body.get("id"), OwnID) and not body["id"]
+
+
+def outlives_doubt(body: JSON) -> bool:
+    """Note that a try of body may yet be charged, and report whether it can be sent again. Its ID must then stay, to tell the two for one."""
+    if isinstance(body.get("id"), OwnID) and body["id"]:
+        body["id"] = str(body["id"])
+    return not _dropped_id(body)
+
+
+def error_in(answer: JSON, body: JSON, status: int = 400) -> Exception | None:
+    """Return what stands in the place of a decision in the answer to body, if anything does. For a DroppedID, take the ID off body."""
     reason = None if answer.get("allowed") else answer.get("reason")
-    if reason == "unavailable":
+    if reason == "out_of_memory" and isinstance(body.get("id"), OwnID) and body["id"]:
+        body["id"] = OwnID()
+        return DroppedID()
+    if reason == "unavailable" and not _dropped_id(body):  # A node that dies now leaves its try charged, and only an ID would show that.
         return Undecided(answer.get("error", reason))
-    if reason == "out_of_memory":
+    if reason in ("unavailable", "out_of_memory"):
         return Unavailable(answer.get("error", reason))
     if "error" not in answer:
         return None
@@ -124,7 +142,7 @@ class Call(Generic[T]):
     def answered(self, response: Response) -> T:
         try:
             answer = json.loads(response.body.decode())
-            error = error_in(answer, response.status)
+            error = error_in(answer, self.body, response.status)
             if not error and (response.status == 200 or response.status == 429 and answer["allowed"] is False):
                 return self.read(answer)
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -135,16 +153,22 @@ class Call(Generic[T]):
 
     def failed(self, error: Exception) -> float:
         """Return the pause before the next try, or raise if there is to be none."""
+        if isinstance(error, DroppedID):
+            return 0
         now = time.monotonic()
         self.client._avoid(self.node, now, isinstance(error, TimeoutError))
         self.tries += 1
         rounds, rest = divmod(self.tries, len(self.client._nodes))
         pause = 0 if rest else min(0.025 * rounds, 0.25) * random.uniform(1, 2)
-        # A reset has no request ID, and a second one would forget what was spent after the first.
-        unsafe = self.name == "reset" and not isinstance(error, Undecided | ConnectionRefusedError)
-        if unsafe or now + pause >= self.deadline:
-            raise Unavailable(f"no node could decide; the last, {self.node.url}, gave: {str(error) or 'timed out'}") from error
+        failure = Unavailable(f"no node could decide; the last, {self.node.url}, gave: {str(error) or 'timed out'}")
+        safe = isinstance(error, Undecided | ConnectionRefusedError) or self.may_repeat(failure)
+        if not safe or now + pause >= self.deadline:
+            raise failure from error
         return pause
+
+    def may_repeat(self, failure: Unavailable) -> bool:
+        """Report whether to go on after a try of unknown fate. A reset has no request ID, and a second would forget what was spent after the first."""
+        return self.name != "reset" and outlives_doubt(self.body)
 
 
 class Renewals:

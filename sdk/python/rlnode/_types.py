@@ -132,6 +132,10 @@ def body_of(limit: Limits, key: str, fields: Fields) -> JSON:
     return body
 
 
+class OwnID(str):
+    """A request ID that the client made, and that no try of unknown fate has carried. It is empty once it has been dropped."""
+
+
 def with_id(body: JSON) -> JSON:
     """Give body a request ID unless it has one, so that any node may be sent it again.
 
@@ -139,7 +143,7 @@ def with_id(body: JSON) -> JSON:
     IDs are random and not counted, because a forked process would repeat its parent's, and a repeat is free.
     """
     if body.get("id") is None and not any(request.get("id") for request in body.get("all", ())):
-        body["id"] = "~1m:" + os.urandom(12).hex()
+        body["id"] = OwnID("~1m:" + os.urandom(12).hex())
     return body
 
 

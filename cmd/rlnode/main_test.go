@@ -51,10 +51,14 @@ var words = strings.Fields
 // startNode points the commands at a real node.
 func startNode(t *testing.T) {
 	t.Helper()
-	log := slog.New(slog.DiscardHandler)
+	startLoggingNode(t, slog.New(slog.DiscardHandler))
+}
+
+func startLoggingNode(t *testing.T, log *slog.Logger) {
+	t.Helper()
 	s, err := server.Listen(server.Config{HTTP: "127.0.0.1:0", Logger: log})
 	must(t, err)
-	n, err := node.Start(t.Context(), node.Config{Name: "solo", Logger: log, Limits: []byte(`limits:
+	n, err := node.Start(t.Context(), node.Config{Name: "solo", Logger: log, LogRefusals: 10, Limits: []byte(`limits:
   api:  {fixed_window: 3/h, tiers: {paid: {fixed_window: 30/h}}}
   team: {fixed_window: 1/h}
   jobs: {concurrency: 1, hold: 1h}

@@ -43,11 +43,7 @@ and at once on SIGHUP.`,
 			signal.Notify(reload, syscall.SIGHUP)
 			defer signal.Stop(reload)
 
-			options := &slog.HandlerOptions{Level: level}
-			cfg.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), options))
-			if format == "json" || out.json {
-				cfg.Logger = slog.New(slog.NewJSONHandler(cmd.ErrOrStderr(), options))
-			}
+			cfg.Logger = newLogger(cmd.ErrOrStderr(), level, format == "json" || out.json)
 			cfg.Server.Insecure, cfg.Server.Version = cfg.Node.Insecure, buildVersion().Version
 			cfg.Node.MaxMemory = daemon.ChooseMaxMemory(cfg.Node.MaxMemory, cfg.Logger)
 			defer daemon.TuneCollector(cfg.Node.MaxMemory)()
@@ -71,7 +67,7 @@ and at once on SIGHUP.`,
 	f.StringVar(&cfg.Server.EnvoyConfig, "envoy-config", "", "a `folder` of envoyproxy/ratelimit files")
 	flagOf(f, &cfg.ShutdownDelay, lasting(0, time.Hour), "shutdown-delay", "duration", "1s", "least time from /readyz failing to the ports closing")
 	trustFlags(f, &cfg)
-	flagOf(f, &level, parseLevel, "log-level", "level", "info", "debug, info, warn or error")
+	flagOf(f, &level, parseLevel, "log-level", "level", "info", "debug, info, warn or error; none hides the audit log or --log-refusals")
 	flagOf(f, &format, oneOf("text", "json"), "log-format", "format", "text", "text or json")
 	cmd.MarkFlagsMutuallyExclusive("data-pool", "data-dir")
 	cmd.MarkFlagsMutuallyExclusive("data-pool", "name")

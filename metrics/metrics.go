@@ -11,6 +11,7 @@ package metrics
 import (
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -30,6 +31,7 @@ func Collector(n *node.Node) prometheus.Collector {
 	}
 	return &collector{
 		node:      n,
+		began:     time.Now(),
 		checks:    desc("checks_total", "Checks, by limit and result.", "limit", "result"),
 		shadowed:  desc("shadowed_total", "Allowed checks that a shadow limit would have refused.", "limit"),
 		estimated: desc("estimated_total", "Allowed checks that a local_first limit answered from an allowance, with no network.", "limit"),
@@ -41,6 +43,7 @@ func Collector(n *node.Node) prometheus.Collector {
 		waitTime:  desc("wait_seconds_total", "Time spent in the waits that have ended.", "limit"),
 
 		ready:           desc("ready", "1 while the node can answer and is not leaving."),
+		startTime:       desc("start_time_seconds", "When this node began to report, in Unix time."),
 		keys:            desc("keys", "Buckets held."),
 		memory:          desc("memory_bytes", "Memory used by buckets."),
 		maxMemory:       desc("max_memory_bytes", "The cap on memory used by buckets."),
@@ -77,10 +80,12 @@ func TransportCollector(provider string, count func() int64) prometheus.Collecto
 
 type collector struct {
 	node *node.Node
+	// began lets an alert tell an event that no scrape came before from an old one.
+	began time.Time
 
 	checks, shadowed, estimated, keyless, degraded, pauses, waiting, waits, waitTime *prometheus.Desc
 
-	ready, keys, memory, maxMemory, roster, members, unreachable                   *prometheus.Desc
+	ready, startTime, keys, memory, maxMemory, roster, members, unreachable        *prometheus.Desc
 	underReplicated, diskError, limitsError, limitsDiffer, disksFailing, clockSkew *prometheus.Desc
 
 	awaited, doubt, heldBack, lost, foundings, noQuorum, merges *prometheus.Desc
@@ -89,7 +94,7 @@ type collector struct {
 func (c *collector) Describe(ch chan<- *prometheus.Desc) {
 	for _, d := range []*prometheus.Desc{
 		c.checks, c.shadowed, c.estimated, c.keyless, c.degraded, c.pauses, c.waiting, c.waits, c.waitTime,
-		c.ready, c.keys, c.memory, c.maxMemory, c.roster, c.members, c.unreachable,
+		c.ready, c.startTime, c.keys, c.memory, c.maxMemory, c.roster, c.members, c.unreachable,
 		c.underReplicated, c.diskError, c.limitsError, c.limitsDiffer, c.disksFailing, c.clockSkew,
 		c.awaited, c.doubt, c.heldBack, c.lost, c.foundings, c.noQuorum, c.merges,
 	} {
@@ -115,6 +120,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	}
 
 	out.flag(c.ready, c.node.Ready() == nil)
+	out.gauge(c.startTime, c.began.Unix())
 	out.gauge(c.keys, stats.Keys)
 	out.gauge(c.memory, stats.MemoryBytes)
 	out.gauge(c.maxMemory, stats.MaxMemory)

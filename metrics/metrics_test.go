@@ -94,6 +94,14 @@ func TestCollectorCountsCalls(t *testing.T) {
 	})
 }
 
+func TestTheCollectorHasItsOwnStartTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, began := metrics.Collector(start(t)), time.Now()
+		time.Sleep(time.Minute)
+		scrape(t, c, fmt.Sprint("rlnode_start_time_seconds ", float64(began.Unix())))
+	})
+}
+
 func TestKeysAddNoSeries(t *testing.T) {
 	n := start(t)
 	before := strings.Count(scrape(t, metrics.Collector(n)), "\n")

@@ -70,7 +70,7 @@ groups:
         expr: |
           count by (job) (
             increase(rlnode_lost_partitions_total[15m]) > 0
-            or (rlnode_lost_partitions_total > 0 and on (job, instance) time() - process_start_time_seconds < 900)
+            or (rlnode_lost_partitions_total > 0 and time() - rlnode_start_time_seconds < 900)
           )
         labels: {severity: critical}
         annotations:
@@ -79,7 +79,7 @@ groups:
         expr: |
           count by (job) (
             increase(rlnode_no_quorum_total[15m]) > 0
-            or (rlnode_no_quorum_total > 0 and on (job, instance) time() - process_start_time_seconds < 900)
+            or (rlnode_no_quorum_total > 0 and time() - rlnode_start_time_seconds < 900)
           )
         labels: {severity: warning}
         annotations:
@@ -88,7 +88,7 @@ groups:
         expr: |
           count by (job) (
             increase(rlnode_merges_total[15m]) > 0
-            or (rlnode_merges_total > 0 and on (job, instance) time() - process_start_time_seconds < 900)
+            or (rlnode_merges_total > 0 and time() - rlnode_start_time_seconds < 900)
           )
         labels: {severity: critical}
         annotations:
@@ -97,7 +97,7 @@ groups:
         expr: |
           count by (job) (
             increase(rlnode_foundings_total[15m]) > 0
-            or (rlnode_foundings_total > 0 and on (job, instance) time() - process_start_time_seconds < 900)
+            or (rlnode_foundings_total > 0 and time() - rlnode_start_time_seconds < 900)
           )
         labels: {severity: warning}
         annotations:

@@ -159,7 +159,7 @@ tests:
   - name: an event on a node that has long run fires for a while
     interval: 1m
     input_series:
-      - {series: 'process_start_time_seconds{job="rl",instance="a"}', values: "-9000x30"}
+      - {series: 'rlnode_start_time_seconds{job="rl",instance="a"}', values: "-9000x30"}
       - {series: 'rlnode_foundings_total{job="rl",instance="a"}', values: "1x30"}
       - {series: 'rlnode_no_quorum_total{job="rl",instance="a"}', values: "0x4 1x25"}
       - {series: 'rlnode_merges_total{job="rl",instance="a"}', values: "0x4 1x25"}
@@ -183,7 +183,7 @@ tests:
   - name: an event before the first scrape of a restarted node fires too
     interval: 1m
     input_series:
-      - {series: 'process_start_time_seconds{job="rl",instance="a"}', values: "-9000x9 590x20"}
+      - {series: 'rlnode_start_time_seconds{job="rl",instance="a"}', values: "-9000x9 590x20"}
       - {series: 'rlnode_lost_partitions_total{job="rl",instance="a"}', values: "1x30"}
       - {series: 'rlnode_no_quorum_total{job="rl",instance="a"}', values: "1x30"}
       - {series: 'rlnode_merges_total{job="rl",instance="a"}', values: "1x30"}

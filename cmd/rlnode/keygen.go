@@ -25,6 +25,7 @@ func newKeygen(out *printer) *cobra.Command {
 
 With --dir it makes what the folder lacks, renews the certificates that have
 under 90 days left or lack a host, and prints the flags for "rlnode serve".
+It names the client certificates that are due and that --clients leaves out.
 With no flags it prints one new secret or token.`,
 		Example: `  rlnode keygen --dir credentials --hosts 10.0.0.1,10.0.0.2,10.0.0.3
   rlnode keygen --dir credentials --clients ops

@@ -14,6 +14,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/rlnode/rlnode/internal/frontend/pemfile"
@@ -84,6 +85,27 @@ func (a authority) certify(s subject) (note string, err error) {
 		return fmt.Sprintf("%s ends on %s: %v", certFile, old.NotAfter.Format(time.DateOnly), err), nil
 	}
 	return "renewed " + certFile, nil
+}
+
+// dueBesides names the folder's other client certificates that are near their end.
+// It renews none, since that of a caller who has left should run out.
+func (a authority) dueBesides(wanted []subject) (notes []string, _ error) {
+	files, err := os.ReadDir(a.dir)
+	for _, file := range files {
+		name, isPEM := strings.CutSuffix(file.Name(), ".pem")
+		if !isPEM || slices.ContainsFunc(wanted, func(s subject) bool { return s.name == name }) {
+			continue
+		}
+		certFile, _ := pairIn(a.dir, name)
+		certs, err := pemfile.Certificates(certFile)
+		if err != nil { // It is a key, or some other program's file.
+			continue
+		}
+		if c := certs[0]; slices.Contains(c.ExtKeyUsage, x509.ExtKeyUsageClientAuth) && c.CheckSignatureFrom(a.cert) == nil && time.Until(c.NotAfter) <= renewWithin {
+			notes = append(notes, fmt.Sprintf("%s ends on %s: renew it with --clients %s, or remove it if nobody uses it", certFile, c.NotAfter.Format(time.DateOnly), name))
+		}
+	}
+	return notes, err
 }
 
 func (a authority) issue(s subject) error {

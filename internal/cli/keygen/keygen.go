@@ -40,7 +40,7 @@ type Request struct {
 
 // Generate makes what dir lacks, and renews the certificates that are near
 // their end or lack a host. It keeps everything else, so it is safe to run
-// before every start. The notes say what was renewed, or could not be.
+// before every start. The notes say what was renewed, and what is due but was not.
 func Generate(dir string, r Request) (notes []string, err error) {
 	wanted, err := r.subjects()
 	if err != nil {
@@ -73,7 +73,8 @@ func Generate(dir string, r Request) (notes []string, err error) {
 			notes = append(notes, note)
 		}
 	}
-	return notes, nil
+	due, err := ca.dueBesides(wanted)
+	return append(notes, due...), err
 }
 
 // The modes of files.

@@ -110,6 +110,26 @@ func TestOnlyACertificateThatIsDueOrLacksAHostChanges(t *testing.T) {
 	})
 }
 
+func TestClientCertificatesThatAreDueAreNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		generate(t, dir, Request{Clients: []string{"ops", "app"}})
+		time.Sleep(certificateLife - renewWithin - day)
+		if notes := generate(t, dir, Request{Clients: []string{"late"}}); notes != "" {
+			t.Errorf("with none due: %q", notes)
+		}
+		time.Sleep(2 * day)
+		before := contents(t, dir)["ops.pem"]
+		notes := generate(t, dir, Request{Clients: []string{"app"}})
+		if !strings.Contains(notes, "ops.pem ends on 2001-12-31: renew it with --clients ops") || strings.Count(notes, "ends on") != 1 {
+			t.Errorf("with only ops left due: %q", notes)
+		}
+		if contents(t, dir)["ops.pem"] != before {
+			t.Error("a certificate that nobody asked for was renewed")
+		}
+	})
+}
+
 func TestAFolderWithoutTheAuthoritysKeyServesButCannotSign(t *testing.T) {
 	dir := t.TempDir()
 	generate(t, dir, Request{})

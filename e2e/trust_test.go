@@ -60,7 +60,7 @@ func TestTokens(t *testing.T) {
 	}
 	wantText(t, output(t, rlnode(append([]string{"reset", "api", "alice", "--admin-token-file", filepath.Join(dir, "admin-token")}, asClient...)...)), "remaining=5/5")
 
-	writeFile(t, filepath.Join(dir, "token"), "two words\n")
+	writeFile(t, filepath.Join(dir, "token"), token+"\ntwo words\n")
 	awaitLog(t, n, "not reloaded", 1)
 	check(t, client, "api", "alice")
 

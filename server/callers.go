@@ -1,8 +1,8 @@
 package server
 
 import (
+	"cmp"
 	"crypto/sha256"
-	"crypto/tls"
 	"crypto/x509"
 	"encoding/binary"
 	"errors"
@@ -133,14 +133,14 @@ func (c *Caller) compile() (who ops.Caller, err error) {
 
 // identify returns the caller that the Authorization header shows, or else the connection's
 // certificate. The two never add up, but an admin's certificate outranks a client's token.
-// conn is nil without TLS.
-func (d *directory) identify(authorization []string, conn *tls.ConnectionState) ops.Caller {
+// cert is nil if the connection has none that is trusted.
+func (d *directory) identify(authorization []string, cert *x509.Certificate) ops.Caller {
 	if d.open {
 		return ops.Caller{Name: anyoneName, Can: ops.Admin}
 	}
 	who := d.bearer(authorization)
-	if conn != nil && len(conn.VerifiedChains) > 0 && (who.Can == ops.Anyone || who.Name == clientName) {
-		if certified := d.certified(conn.VerifiedChains[0][0]); who.Can == ops.Anyone || certified.Can == ops.Admin && certified.Limits.Whole() {
+	if cert != nil && (who.Can == ops.Anyone || who.Name == clientName) {
+		if certified := d.certified(cert); who.Can == ops.Anyone || certified.Can == ops.Admin && certified.Limits.Whole() {
 			return certified
 		}
 	}
@@ -161,15 +161,24 @@ func (d *directory) bearer(authorization []string) ops.Caller {
 	return who
 }
 
-// certified returns the caller of the first of c's names that has one.
-func (d *directory) certified(c *x509.Certificate) ops.Caller {
+// namesOf returns the names by which a certificate can be known. Some may be empty.
+func namesOf(c *x509.Certificate) []string {
 	names := append(append(append(make([]string, 0, 8), c.Subject.CommonName), c.DNSNames...), c.EmailAddresses...)
 	for _, uri := range c.URIs {
 		names = append(names, uri.String())
 	}
+	return names
+}
+
+// nameOf returns the first of c's names.
+func nameOf(c *x509.Certificate) string { return cmp.Or(namesOf(c)...) }
+
+// certified returns the caller of the first of c's names that has one.
+func (d *directory) certified(c *x509.Certificate) ops.Caller {
+	names := namesOf(c)
 	var who ops.Caller
-	if i := slices.IndexFunc(names, func(name string) bool { return name != "" }); i >= 0 {
-		who.Name, who.Credential = strings.ToValidUTF8(names[i], "\uFFFD"), xxhash.Sum64String(names[i])
+	if name := cmp.Or(names...); name != "" {
+		who.Name, who.Credential = strings.ToValidUTF8(name, "\uFFFD"), xxhash.Sum64String(name)
 	}
 	for _, name := range names {
 		if named, ok := d.byCertificate[name]; ok {

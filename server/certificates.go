@@ -7,13 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rlnode/rlnode/internal/frontend/pemfile"
 	"github.com/rlnode/rlnode/internal/limitsfile"
@@ -25,11 +22,23 @@ const watchCertificatesEvery = 500 * time.Millisecond
 type certificates struct {
 	certFile, keyFile, caFile string
 	log                       *slog.Logger
-	expiry                    *prometheus.GaugeVec
 
-	loading sync.Mutex          // It keeps an older reading of the files from replacing a newer.
-	inForce []*x509.Certificate // the node's chain and the clients' authorities
-	tls     atomic.Pointer[tls.Config]
+	loading     sync.Mutex // It keeps an older reading of the files from replacing a newer.
+	inForce     atomic.Pointer[tlsFiles]
+	firstClient atomic.Pointer[sighting]
+}
+
+// tlsFiles is one reading of the files. It never changes once it is in force.
+type tlsFiles struct {
+	pair        tls.Certificate
+	chain       []*x509.Certificate // of pair
+	authorities []*x509.Certificate // of clients
+	pool        *x509.CertPool      // of authorities; nil if there are none
+	roots       map[string]bool     // authorities, by their bytes
+	// tickets has the keys of session tickets. A resumed session brings its old chain
+	// along, so each reading has its own, and makes every client show its certificate anew.
+	tickets  *tls.Config
+	replaced chan struct{} // closed once a newer reading applies
 }
 
 func newCertificates(cfg Config, log *slog.Logger) (*certificates, error) {
@@ -40,84 +49,132 @@ func newCertificates(cfg Config, log *slog.Logger) (*certificates, error) {
 		return nil, errors.New("a client CA needs TLS: give a certificate file and a key file too")
 	}
 	c := &certificates{certFile: cfg.CertFile, keyFile: cfg.KeyFile, caFile: cfg.ClientCAFile, log: log}
-	c.expiry = prometheus.NewGaugeVec(prometheus.GaugeOpts{
-		Name: "rlnode_certificate_expiry_timestamp_seconds", Help: "When the first of the certificates in force from one file ends, in Unix time.",
-	}, []string{"certificate"})
+	c.inForce.Store(&tlsFiles{replaced: make(chan struct{})})
 	return c, c.loadTLS()
 }
 
 func (c *certificates) hasTLS() bool { return c.certFile != "" }
 
-// loadTLS reads the files. New connections use what it read. On an error nothing changes.
+// loadTLS reads the files. The node's pair and the client CA each keep their old
+// contents if they are broken, so that a broken pair keeps no old authority alive.
 func (c *certificates) loadTLS() error {
 	if !c.hasTLS() {
 		return nil
 	}
+	old := c.inForce.Load()
+	next := *old
+	var pairErr, caErr error
+	if old.chain == nil || !limitsfile.IsPipe(c.certFile) && !limitsfile.IsPipe(c.keyFile) {
+		pairErr = next.readPair(c.certFile, c.keyFile)
+	}
+	if c.caFile != "" && (old.authorities == nil || !limitsfile.IsPipe(c.caFile)) {
+		caErr = next.readAuthorities(c.caFile)
+	}
+	newPair, newCA := c.logIfNew("node", old.chain, next.chain), c.logIfNew("client_ca", old.authorities, next.authorities)
+	if newPair || newCA {
+		next.tickets, next.replaced = &tls.Config{MinVersion: tls.VersionTLS12}, make(chan struct{})
+		c.inForce.Store(&next)
+		close(old.replaced)
+	}
+	return errors.Join(pairErr, caErr)
+}
+
+// reloadTLS is loadTLS for a running server.
+func (c *certificates) reloadTLS(r *reloads) error {
 	c.loading.Lock()
 	defer c.loading.Unlock()
-	pair, err := pemfile.KeyPair(c.certFile, c.keyFile)
-	var chain, authorities []*x509.Certificate
+	err := c.loadTLS()
+	r.report("the TLS files", err)
+	return err
+}
+
+func (f *tlsFiles) readPair(certFile, keyFile string) error {
+	pair, err := pemfile.KeyPair(certFile, keyFile)
+	var chain []*x509.Certificate
 	if err == nil {
 		chain, err = x509.ParseCertificates(slices.Concat(pair.Certificate...))
 	}
 	if err != nil {
-		return fmt.Errorf("TLS certificate %s with key %s: %w", c.certFile, c.keyFile, err)
+		return fmt.Errorf("TLS certificate %s with key %s: %w", certFile, keyFile, err)
 	}
-	cfg := &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
-	if c.caFile != "" {
-		if authorities, err = pemfile.Certificates(c.caFile); err != nil {
-			return fmt.Errorf("client CA: %w", err)
-		}
-		// A certificate is optional in the handshake, because health checks and callers with a token have none.
-		cfg.ClientCAs, cfg.ClientAuth = pemfile.Pool(authorities), tls.VerifyClientCertIfGiven
+	f.pair, f.chain = pair, chain
+	return nil
+}
+
+func (f *tlsFiles) readAuthorities(caFile string) error {
+	authorities, err := pemfile.Certificates(caFile)
+	if err != nil {
+		return fmt.Errorf("client CA: %w", err)
 	}
-	if all := slices.Concat(chain, authorities); !slices.EqualFunc(all, c.inForce, (*x509.Certificate).Equal) {
-		c.inForce = all
-		c.tls.Store(cfg)
-		c.report("node", chain)
-		c.report("client_ca", authorities)
+	f.authorities, f.pool, f.roots = authorities, pemfile.Pool(authorities), map[string]bool{}
+	for _, root := range authorities {
+		f.roots[string(root.Raw)] = true
 	}
 	return nil
 }
 
-func (c *certificates) report(name string, certs []*x509.Certificate) {
-	if len(certs) == 0 {
-		return
+func (c *certificates) logIfNew(kind string, old, certs []*x509.Certificate) bool {
+	if slices.EqualFunc(old, certs, (*x509.Certificate).Equal) {
+		return false
 	}
-	end := slices.MinFunc(certs, func(a, b *x509.Certificate) int { return a.NotAfter.Compare(b.NotAfter) }).NotAfter
-	c.expiry.WithLabelValues(name).Set(float64(end.Unix()))
-	if time.Now().After(end) {
-		c.log.Error("loaded a certificate that has expired", "certificate", name, "expired", end)
+	if end := firstToEnd(certs).NotAfter; time.Now().After(end) {
+		c.log.Error("loaded a certificate that has expired", "certificate", kind, "expired", end)
 	} else {
-		c.log.Info("certificate loaded", "certificate", name, "expires", end)
+		c.log.Info("certificate loaded", "certificate", kind, "expires", end)
 	}
+	return true
 }
 
 // watchTLS loads the files whenever one changes, until ctx ends. A certificate
 // and its key may be replaced in either order: the old pair stays until the new one matches.
-func (c *certificates) watchTLS(ctx context.Context, watchers *sync.WaitGroup) {
-	files := slices.DeleteFunc([]string{c.certFile, c.keyFile, c.caFile}, func(path string) bool { return path == "" })
-	for _, path := range files {
-		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-			return // A pipe is read once, and opening it again would block.
-		}
+func (c *certificates) watchTLS(ctx context.Context, watchers *sync.WaitGroup, r *reloads) {
+	if !c.hasTLS() {
+		return
 	}
-	for _, path := range files {
-		watchers.Go(func() {
-			limitsfile.Watch(ctx, path, watchCertificatesEvery, func() {
-				if err := c.loadTLS(); err != nil {
-					c.log.Error("not reloaded; the old ones stay", "what", "TLS files", "error", err)
-				}
+	watchers.Go(func() { c.warnOfExpiry(ctx) })
+	for _, path := range []string{c.certFile, c.keyFile, c.caFile} {
+		if path != "" {
+			watchers.Go(func() {
+				limitsfile.Watch(ctx, path, watchCertificatesEvery, func() { _ = c.reloadTLS(r) }) // r has the error.
 			})
-		})
+		}
 	}
 }
 
 // tlsConfig serves the files last loaded, under one application protocol.
 func (c *certificates) tlsConfig(protocol string) *tls.Config {
 	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
-		cfg := c.tls.Load().Clone()
-		cfg.NextProtos = []string{protocol}
+		files := c.inForce.Load()
+		cfg := &tls.Config{
+			Certificates: []tls.Certificate{files.pair}, MinVersion: tls.VersionTLS12, NextProtos: []string{protocol},
+			WrapSession: files.tickets.EncryptTicket, UnwrapSession: files.tickets.DecryptTicket,
+		}
+		if files.pool != nil {
+			// A certificate is optional in the handshake, because health checks and callers with a token have none.
+			cfg.ClientCAs, cfg.ClientAuth = files.pool, tls.VerifyClientCertIfGiven
+		}
 		return cfg, nil
 	}}
+}
+
+// hasCertificate reports whether conn's client showed a certificate. conn is nil without TLS.
+func hasCertificate(conn *tls.ConnectionState) bool {
+	return conn != nil && len(conn.VerifiedChains) > 0
+}
+
+// trustedUntil returns when conn's certificate stops being a credential, which is the zero time if it has no
+// authority in force. A connection outlives its handshake, whose signatures stay true but whose roots and dates do not.
+func (f *tlsFiles) trustedUntil(conn *tls.ConnectionState) (until time.Time) {
+	for _, chain := range conn.VerifiedChains {
+		if end := firstToEnd(chain).NotAfter; end.After(until) && f.roots[string(chain[len(chain)-1].Raw)] {
+			until = end
+		}
+	}
+	return until
+}
+
+// lapsed reports whether conn has a certificate that is no longer a credential. Its
+// client may well hold a newer one, which it can show only on a new connection.
+func (c *certificates) lapsed(conn *tls.ConnectionState) bool {
+	return hasCertificate(conn) && !time.Now().Before(c.inForce.Load().trustedUntil(conn))
 }

@@ -124,12 +124,16 @@ func rpcOf(ctx context.Context) *rpc { return ctx.Value(rpcKey{}).(*rpc) }
 // authenticate runs on a connection's reader, so a refused call costs no goroutine or buffer.
 // Every call passes here, so a method that is not in the table is refused even if a service has it.
 func (s *Server) authenticate(ctx context.Context, info *tap.Info) (context.Context, error) {
-	c := &rpc{caller: s.grpcCaller(ctx, info.Header["authorization"])}
+	conn := s.tlsOf(ctx)
+	c := &rpc{caller: s.trust.identify(info.Header["authorization"], conn)}
 	op := ops.ByGRPC(info.FullMethodName)
 	if op == ops.Unknown && c.caller.Can != ops.Anyone {
 		return ctx, status.Errorf(codes.Unimplemented, "unknown method %.128q", info.FullMethodName)
 	}
 	if err := s.admitRPC(ctx, &c.caller, op); err != nil {
+		if !c.caller.Can.Allow(op) && s.trust.lapsed(conn) {
+			h2meter.From(ctx).Charged.Close()
+		}
 		return ctx, err
 	}
 	c.op = op
@@ -164,16 +168,16 @@ func (s *Server) admitRPC(ctx context.Context, who *ops.Caller, op ops.Op) error
 	return frontend.GRPCError(err)
 }
 
-func (s *Server) grpcCaller(ctx context.Context, authorization []string) ops.Caller {
-	var conn *tls.ConnectionState
+// tlsOf returns the state of a call's connection, or nil if that can have no client certificate.
+func (s *Server) tlsOf(ctx context.Context) *tls.ConnectionState {
 	if s.trust.caFile != "" {
 		if p, ok := peer.FromContext(ctx); ok {
 			if info, ok := p.AuthInfo.(credentials.TLSInfo); ok {
-				conn = &info.State
+				return &info.State
 			}
 		}
 	}
-	return s.trust.identify(authorization, conn)
+	return nil
 }
 
 // boundedRegistrar puts each of a service's single calls behind guard.
@@ -214,33 +218,28 @@ func (s *Server) guardStream(impl any, stream grpc.ServerStream, _ *grpc.StreamS
 		return frontend.GRPCError(err)
 	}
 	stream = meteredStream{stream, &c.meter}
-	authorization := metadata.ValueFromIncomingContext(c, "authorization")
-	entitled := func() bool { return c.caller.Can == ops.Anyone || s.grpcCaller(c, authorization) == c.caller }
-	return s.holdStream(slots, entitled, c.cancel, func() error { return next(impl, stream) })
+	authorization, conn := metadata.ValueFromIncomingContext(c, "authorization"), s.tlsOf(c)
+	entitled := func() bool { return c.caller.Can == ops.Anyone || s.trust.identify(authorization, conn) == c.caller }
+	return s.holdStream(slots, conn, entitled, c.cancel, func() error { return next(impl, stream) })
 }
+
+var errServed = errors.New("the stream has ended by itself")
 
 // holdStream runs serve if the semaphore has room. It calls end on shutdown, or
 // when what the stream's credential grants has changed.
-func (s *Server) holdStream(slots *account.Semaphore, entitled func() bool, end func(), serve func() error) error {
+func (s *Server) holdStream(slots *account.Semaphore, conn *tls.ConnectionState, entitled func() bool, end func(), serve func() error) error {
 	if err := slots.Acquire(1); err != nil {
 		return frontend.GRPCError(err)
 	}
 	defer slots.Release(1)
 
-	ended := make(chan struct{})
-	defer close(ended)
+	serving, served := context.WithCancelCause(s.stopping)
+	defer served(errServed)
 	s.wg.Go(func() {
-		for known := s.trust.directory.Load(); entitled(); known = s.trust.directory.Load() {
-			select {
-			case <-known.replaced:
-			case <-s.stopping.Done():
-				end()
-				return
-			case <-ended:
-				return
-			}
+		s.trust.whileEntitled(serving, conn, entitled)
+		if !errors.Is(context.Cause(serving), errServed) {
+			end()
 		}
-		end()
 	})
 	return serve()
 }

@@ -70,8 +70,9 @@ func (c sortingCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials
 
 // serveOwnStream does for a stream what the gRPC server and its interceptors do for the others.
 func (s *Server) serveOwnStream(call *stream.Stream, from string, buffers *account.Hold) {
+	conn := call.TLS()
 	current := func() ops.Caller {
-		who := s.trust.identify(call.Header()["authorization"], call.TLS())
+		who := s.trust.identify(call.Header()["authorization"], conn)
 		who.Addr = from
 		return who
 	}
@@ -84,7 +85,7 @@ func (s *Server) serveOwnStream(call *stream.Stream, from string, buffers *accou
 		err = frontend.GRPCError(buffers.Set(account.Connections, streamBytes))
 	}
 	if err == nil {
-		err = s.holdStream(s.load.streams, func() bool { return current() == who }, call.Interrupt, func() error {
+		err = s.holdStream(s.load.streams, conn, func() bool { return current() == who }, call.Interrupt, func() error {
 			pings := time.NewTicker(pingEvery)
 			defer pings.Stop()
 			charged := s.load.chargeStream(call, buffers.Conn)

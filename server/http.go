@@ -260,6 +260,9 @@ func (f *httpFace) admit(w http.ResponseWriter, r *http.Request, rt *route, who 
 	}
 	if err := door(who, rt.op); err != nil {
 		f.audit.Record(ops.Event{Caller: *who, Op: rt.op, Err: err})
+		if f.trust.lapsed(r.TLS) {
+			w.Header().Set("Connection", "close")
+		}
 		return err
 	}
 	if !f.serving.Load() {

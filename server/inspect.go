@@ -30,7 +30,8 @@ func (s *Server) members(_ context.Context, a args) (any, error) {
 	own := s.node.Stats()
 	maps.DeleteFunc(own.Restarted, func(limit, _ string) bool { return !a.caller.Limits.Covers(limit) })
 	out := withAbsent(s.node.Members(), &own)
-	out.Notices = notices(s.ready(), &own, slices.Concat(out.Members, out.Missing))
+	detailed := a.caller.Can == ops.Admin && a.caller.Limits.Whole()
+	out.Notices = slices.Concat(notices(s.ready(), &own, slices.Concat(out.Members, out.Missing)), s.reloads.notices(detailed), s.trust.expiryNotices(detailed))
 	return out, nil
 }
 

@@ -19,7 +19,8 @@ func (s *Server) newRegistry() *prometheus.Registry {
 		collectors.NewGoCollector(),
 		auditCollector{s.audit},
 		s.latency,
-		s.trust.expiry,
+		expiryCollector{s.trust.certificates},
+		s.reloads.gauge(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "rlnode_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": s.version},

@@ -46,6 +46,7 @@ type Server struct {
 	version string
 	bounds  Bounds
 	trust   *trust
+	reloads *reloads
 	load    *load
 	rules   ruleCache
 	audit   *audit.Log
@@ -79,6 +80,7 @@ func Listen(cfg Config) (*Server, error) {
 		bounds:  cfg.Bounds.withDefaults(),
 	}
 	s.audit, s.latency = audit.New(s.log), newLatency()
+	s.reloads = &reloads{log: s.log, failed: map[string]error{}}
 	var err error
 	if s.load, err = newLoad(s.bounds); err != nil {
 		return nil, err
@@ -101,7 +103,7 @@ func Listen(cfg Config) (*Server, error) {
 	s.registry = s.newRegistry()
 	s.health = health.NewServer()
 	s.publishHealth()
-	s.trust.watchTLS(s.stopping, &s.wg)
+	s.trust.watchTLS(s.stopping, &s.wg, s.reloads)
 	if s.httpListener != nil {
 		s.startHTTP()
 	}
@@ -204,10 +206,14 @@ func (s *Server) regrant(change func(*grants)) error {
 	return err
 }
 
+// ReportReload takes the outcome of reading a file of credentials again, such as the one behind
+// SetTokens. An error is logged, and shows in the metrics and on the status page until nil is reported for what.
+func (s *Server) ReportReload(what string, err error) { s.reloads.report(what, err) }
+
 // Reload reads the TLS and Envoy files again; what is broken keeps its old
 // contents. It does not reload the node's limits.
 func (s *Server) Reload() error {
-	err := s.trust.loadTLS()
+	err := s.trust.reloadTLS(s.reloads)
 	if s.envoy != nil {
 		err = errors.Join(err, s.envoy.Reload())
 	}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/rlnode/rlnode/internal/core/ops"
 )
@@ -96,5 +98,42 @@ func (t *trust) update(change func(*grants)) error {
 
 // identify returns the caller that has the given Authorization header and connection, which is nil without TLS.
 func (t *trust) identify(authorization []string, conn *tls.ConnectionState) ops.Caller {
-	return t.directory.Load().identify(authorization, conn)
+	known := t.directory.Load()
+	if !hasCertificate(conn) {
+		return known.identify(authorization, nil)
+	}
+	cert, now := conn.VerifiedChains[0][0], time.Now()
+	if !now.Before(t.inForce.Load().trustedUntil(conn)) {
+		return known.identify(authorization, nil)
+	}
+	who := known.identify(authorization, cert)
+	if who.Can != ops.Anyone { // The end of one that grants nothing needs no warning.
+		t.sight(cert, now)
+	}
+	return who
+}
+
+// whileEntitled returns when entitled is false or ctx ends. It asks again whenever the answer for
+// a stream on conn may have changed, and often enough for its certificate to count as in use.
+func (t *trust) whileEntitled(ctx context.Context, conn *tls.ConnectionState, entitled func() bool) {
+	for {
+		// All this comes before the question, so that no change slips in between.
+		known, files := t.directory.Load(), t.inForce.Load()
+		var recheck <-chan time.Time
+		if hasCertificate(conn) {
+			if left := time.Until(files.trustedUntil(conn)); left > 0 {
+				recheck = time.After(min(left, recheckEvery))
+			}
+		}
+		if !entitled() {
+			return
+		}
+		select {
+		case <-known.replaced:
+		case <-files.replaced:
+		case <-recheck:
+		case <-ctx.Done():
+			return
+		}
+	}
 }

@@ -143,6 +143,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot load its limits file and keeps the old rules."
+      - alert: RlnodeCredentialsFileBroken
+        expr: rlnode_credentials_file_error > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot load a file of credentials. New ones do not work, and some old ones may."
       - alert: RlnodeLimitsFilesDiffer
         expr: max by (job) (rlnode_limits_file_differs) > 0
         for: 10m

@@ -264,3 +264,15 @@ tests:
           - exp_labels: {job: rl, certificate: node, severity: warning}
             exp_annotations: {summary: "A node certificate ends within 14 days. Callers cannot connect once it has."}
       - {alertname: RlnodeCertificateExpiring, eval_time: 36m}
+
+  - name: a broken file of credentials fires, and a certificate that came a moment before its key does not
+    interval: 1m
+    input_series:
+      - {series: 'rlnode_credentials_file_error{job="rl",instance="a"}', values: "0 1x5"}
+      - {series: 'rlnode_credentials_file_error{job="rl",instance="b"}', values: "0 0 1 0x3"}
+    alert_rule_test:
+      - alertname: RlnodeCredentialsFileBroken
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: rl, instance: a, severity: critical}
+            exp_annotations: {summary: "a cannot load a file of credentials. New ones do not work, and some old ones may."}

@@ -1,9 +1,12 @@
 package limitsfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -20,6 +23,8 @@ type Caller struct {
 	Certificate string
 	Limits      []string // Nil means every limit.
 	Can         []string
+
+	written string // TokenFile as the access file has it, if that differs
 }
 
 var callerFields = []string{"token_file", "certificate", "limits", "can"}
@@ -32,13 +37,48 @@ func ReadAccess(path string) ([]Caller, error) {
 		callers, err := ParseAccess(text)
 		for _, c := range callers {
 			if c.TokenFile != "" && !filepath.IsAbs(c.TokenFile) {
-				c.TokenFile = filepath.Join(filepath.Dir(file), c.TokenFile)
+				c.written, c.TokenFile = c.TokenFile, filepath.Join(filepath.Dir(file), c.TokenFile)
 			}
 			all = append(all, c)
 		}
 		return err
 	})
 	return all, err
+}
+
+var comment = regexp.MustCompile(`(?m)(^|[ \t\x{feff}])#.*`)
+
+// StillNamed returns those of callers whose name, token file and certificate all still stand in the
+// access file, outside its comments. It goes by the text alone, so it serves for a file that does not parse.
+func StillNamed(path string, callers []Caller) ([]Caller, error) {
+	var all strings.Builder
+	err := EachFile(path, func(_ string, text []byte) error {
+		all.Write(comment.ReplaceAll(text, nil))
+		return all.WriteByte('\n')
+	})
+	if err != nil {
+		return nil, err
+	}
+	gone := func(word string) bool { return word != "" && !hasWord(all.String(), word) }
+	return slices.DeleteFunc(slices.Clone(callers), func(c Caller) bool {
+		return gone(c.Name) || gone(cmp.Or(c.written, c.TokenFile)) || gone(c.Certificate)
+	}), nil
+}
+
+// hasWord reports whether text has word, other than as part of a longer name or path.
+func hasWord(text, word string) bool {
+	parts := func(i int) bool {
+		return i < 0 || i >= len(text) || strings.IndexByte(" \t\r\n:,{}[]\"'", text[i]) >= 0
+	}
+	for from := 0; ; from++ {
+		i := strings.Index(text[from:], word)
+		if i < 0 {
+			return false
+		}
+		if from += i; parts(from-1) && parts(from+len(word)) {
+			return true
+		}
+	}
 }
 
 // ParseAccess reads the text of an access file. An empty one has no callers.

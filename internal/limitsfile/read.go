@@ -46,8 +46,8 @@ func EachFile(path string, use func(path string, text []byte) error) error {
 // The first steady content counts as a change too: the file may have been
 // replaced between the caller's Read and the first look.
 func Watch(ctx context.Context, path string, every time.Duration, changed func()) {
-	if info, err := os.Stat(path); err == nil && !info.IsDir() && !info.Mode().IsRegular() {
-		<-ctx.Done() // a pipe is read once, and opening it again would block
+	if IsPipe(path) {
+		<-ctx.Done()
 		return
 	}
 	ticker := time.NewTicker(every)
@@ -66,6 +66,12 @@ func Watch(ctx context.Context, path string, every time.Duration, changed func()
 		}
 		previous = current
 	}
+}
+
+// IsPipe reports a file that is read once, because opening it again would block.
+func IsPipe(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && !info.IsDir() && !info.Mode().IsRegular()
 }
 
 // fingerprint stands for the content at path, or the reason that there is none. It is never empty.

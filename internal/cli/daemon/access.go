@@ -16,10 +16,11 @@ import (
 )
 
 // access is what is in force of the access file and the token files that it names. As with
-// the other credentials, a file that is broken keeps its own old contents, and no other's.
+// the other credentials, a file that is broken keeps what it still has of its own old contents.
 type access struct {
 	entries []limitsfile.Caller
-	tokens  map[string][]string // by file
+	sound   []limitsfile.Caller // as the file was when it last loaded
+	tokens  map[string]contents // by file
 	// moved says that the token files are no longer those that are being watched.
 	moved chan struct{}
 }
@@ -28,22 +29,28 @@ func readAccess(path string) (a access, err error) {
 	if a.entries, err = limitsfile.ReadAccess(path); err != nil {
 		return access{}, err
 	}
-	a.tokens = map[string][]string{}
+	a.sound, a.tokens = a.entries, map[string]contents{}
 	for _, e := range a.entries {
 		if _, read := a.tokens[e.TokenFile]; !read && e.TokenFile != "" {
-			if a.tokens[e.TokenFile], err = readTokens(e.TokenFile); err != nil {
-				return access{}, fmt.Errorf("caller %q: token_file: %w", e.Name, err)
+			tokens, err := readTokens(e.TokenFile)
+			if err != nil {
+				return access{}, tokenFileError(e, err)
 			}
+			a.tokens[e.TokenFile] = contents{tokens, tokens}
 		}
 	}
 	return a, nil
+}
+
+func tokenFileError(e limitsfile.Caller, err error) error {
+	return fmt.Errorf("caller %q: token_file: %w", e.Name, err)
 }
 
 // callers is never nil, since a file with none still closes the server.
 func (a *access) callers() []server.Caller {
 	callers := []server.Caller{}
 	for _, e := range a.entries {
-		callers = append(callers, server.Caller{Name: e.Name, Tokens: a.tokens[e.TokenFile], Certificate: e.Certificate, Limits: e.Limits, Can: e.Can})
+		callers = append(callers, server.Caller{Name: e.Name, Tokens: a.tokens[e.TokenFile].lines, Certificate: e.Certificate, Limits: e.Limits, Can: e.Can})
 	}
 	return callers
 }
@@ -66,7 +73,7 @@ func (d *daemon) warnOfEmptyAccess() {
 		d.log.Warn("the file names no caller, so it lets nobody in", "what", "--access-file", "path", d.cfg.Files.Access)
 	}
 	for _, e := range d.access.entries {
-		if e.TokenFile != "" && len(d.access.tokens[e.TokenFile]) == 0 {
+		if e.TokenFile != "" && len(d.access.tokens[e.TokenFile].lines) == 0 {
 			d.log.Warn("the file holds no token, so it lets nobody in", "caller", e.Name, "path", e.TokenFile)
 		}
 	}
@@ -111,49 +118,65 @@ func signal(c chan<- struct{}) {
 func (d *daemon) reloadAccess() (complete bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	entries, complete := d.access.entries, true
-	if path := d.cfg.Files.Access; reloadable(path) {
-		read, err := limitsfile.ReadAccess(path)
-		if _, missing := os.Stat(path); err == nil || errors.Is(missing, fs.ErrNotExist) {
-			entries, err = read, nil
+	path := d.cfg.Files.Access
+	entries, err := d.access.sound, error(nil)
+	if reloadable(path) {
+		entries, err = limitsfile.ReadAccess(path)
+		if _, missing := os.Stat(path); err != nil && errors.Is(missing, fs.ErrNotExist) {
+			entries, err = nil, nil
 		}
-		complete = d.applied("--access-file", err)
 	}
-	sound, refused := d.applyAccess(entries)
-	if refused != nil { // The old callers stay, and their token files must still be followed.
-		d.applied("--access-file", refused)
-		_, _ = d.applyAccess(d.access.entries) // The server has taken these before.
+	var brokenTokens error
+	if err == nil {
+		brokenTokens, err = d.applyAccess(entries, entries)
 	}
-	return complete && sound && refused == nil
+	if err == nil {
+		d.access.sound = entries
+	} else { // The old callers that the file still names stay, and their token files must still be followed.
+		var refused error
+		brokenTokens, refused = d.applyAccess(d.access.remaining(path), d.access.sound)
+		err = errors.Join(err, refused)
+	}
+	return d.reported("--access-file", errors.Join(err, brokenTokens))
 }
 
-// applyAccess puts entries in force, with their token files as they are now. sound is false if one of those is broken.
-func (d *daemon) applyAccess(entries []limitsfile.Caller) (sound bool, refused error) {
-	next, sound := access{entries: entries, tokens: map[string][]string{}}, true
-	for _, e := range entries {
+// remaining returns the callers that a broken access file leaves in force.
+func (a *access) remaining(path string) []limitsfile.Caller {
+	if reloadable(path) {
+		if named, err := limitsfile.StillNamed(path, a.sound); err == nil {
+			return named
+		}
+	}
+	return a.entries
+}
+
+// applyAccess puts entries in force, with their token files as they are now. It follows the token files
+// of followed, which includes entries and the callers that may return. broken has the errors of those files.
+func (d *daemon) applyAccess(entries, followed []limitsfile.Caller) (broken, refused error) {
+	next := access{entries: entries, tokens: map[string]contents{}}
+	for _, e := range followed {
 		if _, read := next.tokens[e.TokenFile]; read || e.TokenFile == "" {
 			continue
 		}
 		if next.tokens[e.TokenFile] = d.access.tokens[e.TokenFile]; !reloadable(e.TokenFile) {
 			continue
 		}
-		if tokens, err := readTokens(e.TokenFile); err == nil || errors.Is(err, fs.ErrNotExist) {
-			next.tokens[e.TokenFile] = tokens
-		} else {
-			sound = d.applied("the token file of "+e.Name, err)
+		var err error
+		if next.tokens[e.TokenFile], err = next.tokens[e.TokenFile].withTokensOf(e.TokenFile); err != nil {
+			broken = errors.Join(broken, tokenFileError(e, err))
 		}
 	}
 	if reflect.DeepEqual(next.entries, d.access.entries) && reflect.DeepEqual(next.tokens, d.access.tokens) {
-		return sound, nil
+		return broken, nil
 	}
 	if err := d.server.SetCallers(next.callers()); err != nil {
-		return sound, err
+		return broken, err
 	}
-	if !maps.EqualFunc(next.tokens, d.access.tokens, func(_, _ []string) bool { return true }) {
+	if !maps.EqualFunc(next.tokens, d.access.tokens, func(_, _ contents) bool { return true }) {
 		signal(d.access.moved)
 	}
 	d.access.entries, d.access.tokens = next.entries, next.tokens
 	d.log.Info("callers changed", "count", len(entries))
 	d.warnOfEmptyAccess()
-	return sound, nil
+	return broken, nil
 }

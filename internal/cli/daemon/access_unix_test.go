@@ -40,7 +40,7 @@ func TestTheAccessFileAndItsTokensAreFollowed(t *testing.T) {
 func TestABrokenAccessFileKeepsItsCallersAndNoOldToken(t *testing.T) {
 	t.Parallel()
 	for name, broken := range map[string]string{
-		"not YAML": "callers: [", "not for this node": "callers: {z: {certificate: z, can: [read]}}",
+		"not YAML": twoTeams + "  z: [", "not for this node": twoTeams + "  z: {certificate: z, can: [read]}",
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -51,13 +51,49 @@ func TestABrokenAccessFileKeepsItsCallersAndNoOldToken(t *testing.T) {
 			r := start(t, files, "")
 
 			write(t, files.Access, broken)
-			write(t, dir+"/a", "two words\n")
+			write(t, dir+"/a", "a1\ntwo words\n")
 			write(t, dir+"/b", "fresh\n")
 			r.signals <- syscall.SIGHUP
 			r.await("msg=reloaded complete=false")
 			r.accepts(map[string]bool{"a1": true, "leaked": false, "fresh": true})
 		})
 	}
+}
+
+func TestABrokenAccessFileKeepsOnlyTheCallersThatItStillNames(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	write(t, dir+"/b.token", "b1\n")
+	a, b, typo := "callers:\n  a: {token_file: "+pipe(t, "a1")+", can: [read, metrics]}\n", "  b: {token_file: b.token, can: [read]}\n", "  c: {cna: [read]}\n"
+	files := Files{Access: write(t, dir+"/access.yaml", a+b)}
+	r := start(t, files, "")
+	for _, step := range []struct {
+		text string
+		a, b bool
+	}{
+		{a + typo, true, false},
+		{a + b + typo, true, true},
+		{a + "#" + b + typo, true, false},
+		{a + strings.Replace(b, "b.token", "new/b.token", 1) + typo, true, false},
+		{"callers:\n  a: {tok", false, false}, // half written
+		{a + b + "  z: {certificate: z, can: [read]}\n", true, true},
+	} {
+		write(t, files.Access, step.text)
+		r.reload(false)
+		r.accepts(map[string]bool{"a1": step.a, "b1": step.b})
+	}
+	r.shows("a1", "/v1/members", map[string]bool{"reload of --access-file failed": true})
+
+	write(t, files.Access, a+b)
+	write(t, dir+"/b.token", "b2 # rotated\n")
+	r.reload(false)
+	r.accepts(map[string]bool{"a1": true, "b1": false, "b2": false})
+	r.shows("a1", "/metrics", map[string]bool{"rlnode_credentials_file_error 1\n": true})
+
+	write(t, dir+"/b.token", "b2\n")
+	r.reload(true)
+	r.accepts(map[string]bool{"a1": true, "b2": true})
+	r.shows("a1", "/metrics", map[string]bool{"rlnode_credentials_file_error 0\n": true})
 }
 
 func TestANodeWithAnEmptyAccessFileIsClosed(t *testing.T) {

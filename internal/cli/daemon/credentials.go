@@ -22,13 +22,13 @@ type Files struct {
 	Access string
 }
 
-// credentialFile is one of Files, with the lines of it that are in force. Each
+// credentialFile is one of Files, with what is in force of it. Each
 // is reloaded alone, so that a broken one keeps no token of another alive.
 type credentialFile struct {
 	flag, path string
 	revocable  bool // With no lines it grants nothing. A node cannot run with no secret.
-	lines      []string
 	apply      func(lines []string) error
+	contents
 }
 
 func (f *credentialFile) read() ([]string, error) {
@@ -53,6 +53,38 @@ func readTokens(path string) ([]string, error) {
 	return tokens, secret.CheckTokens(path+": token", tokens)
 }
 
+// contents is what a file of credentials grants.
+type contents struct {
+	lines []string // in force
+	sound []string // as the file was when it last loaded
+}
+
+// withTokensOf returns what a token file grants now, and its error if it is broken. A broken file grants nothing
+// new, and of its last sound tokens only those that it still has: a slip must not undo a revocation, and a
+// token that a half-written file lacked returns with its line. One that cannot be read says nothing either way.
+func (c contents) withTokensOf(path string) (contents, error) {
+	tokens, err := readTokens(path)
+	if err == nil || errors.Is(err, fs.ErrNotExist) { // Deleting a file revokes its tokens. Only at the start is a missing file taken for a mistake.
+		return contents{tokens, tokens}, nil
+	}
+	if kept, unreadable := secret.StillIn(path, c.sound); unreadable == nil {
+		c.lines = kept
+	}
+	return c, err
+}
+
+// reread returns what f grants now. A broken file of secrets keeps them all, since a node with fewer may be cut off.
+func (f *credentialFile) reread() (contents, error) {
+	if f.revocable {
+		return f.withTokensOf(f.path)
+	}
+	lines, err := f.read()
+	if err != nil {
+		return f.contents, err
+	}
+	return contents{lines, lines}, nil
+}
+
 func (d *daemon) credentials() []*credentialFile {
 	return []*credentialFile{&d.secrets, &d.tokens, &d.adminTokens}
 }
@@ -69,6 +101,7 @@ func (d *daemon) readCredentials() (err error) {
 		if f.lines, err = f.read(); err != nil {
 			return fmt.Errorf("%s: %w", f.flag, err)
 		}
+		f.sound = f.lines
 		d.warnIfEmpty(f)
 	}
 	return nil
@@ -92,17 +125,22 @@ func (d *daemon) watchCredentials(ctx context.Context, watchers *sync.WaitGroup)
 func (d *daemon) reloadCredential(f *credentialFile) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	lines, err := f.read()
-	if f.revocable && errors.Is(err, fs.ErrNotExist) {
-		err = nil // Deleting a file revokes its tokens. Only at the start is a missing file taken for a mistake.
-	}
-	if err == nil && !slices.Equal(lines, f.lines) {
-		if err = f.apply(lines); err == nil {
-			f.lines = lines
-			d.warnIfEmpty(f)
+	next, broken := f.reread()
+	changed := !slices.Equal(next.lines, f.lines)
+	if changed {
+		if err := f.apply(next.lines); err != nil {
+			return d.reported(f.flag, errors.Join(broken, err))
 		}
 	}
-	return d.applied(f.flag, err)
+	if f.contents = next; changed {
+		d.warnIfEmpty(f)
+	}
+	return d.reported(f.flag, broken)
+}
+
+func (d *daemon) reported(what string, err error) bool {
+	d.server.ReportReload(what, err)
+	return err == nil
 }
 
 func (d *daemon) setSecrets(secrets []string) error {

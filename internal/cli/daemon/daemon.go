@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rlnode/rlnode/internal/limitsfile"
 	"github.com/rlnode/rlnode/node"
 	"github.com/rlnode/rlnode/server"
 )
@@ -163,10 +164,7 @@ func (d *daemon) reload() {
 
 // reloadable is false for no path, and for a pipe, which is read once: opening
 // it again would block, and with it the drain.
-func reloadable(path string) bool {
-	info, err := os.Stat(path)
-	return path != "" && (err != nil || info.IsDir() || info.Mode().IsRegular())
-}
+func reloadable(path string) bool { return path != "" && !limitsfile.IsPipe(path) }
 
 func (d *daemon) applied(what string, err error) bool {
 	if err != nil {

@@ -5,11 +5,14 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -31,6 +34,7 @@ type running struct {
 	cancel              context.CancelFunc
 	result              func() error // It waits for Run to return.
 	mayFail             bool
+	reloads             int
 }
 
 // launch returns once the daemon's faces are bound.
@@ -123,7 +127,7 @@ func pipe(t *testing.T, text string) string {
 }
 
 func TestABrokenFileKeepsNoOtherFilesTokenAlive(t *testing.T) {
-	for name, broken := range map[string]string{"not text": "\xff\n", "not a token": "two words\n"} {
+	for name, broken := range map[string]string{"not text": "client\n\xff\n", "not a token": "client\ntwo words\n"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()
@@ -138,6 +142,74 @@ func TestABrokenFileKeepsNoOtherFilesTokenAlive(t *testing.T) {
 			r.accepts(map[string]bool{"client": true, "leaked": false, "fresh": true})
 		})
 	}
+}
+
+// reload sends SIGHUP, and waits until the node has read every file.
+func (r *running) reload(complete bool) {
+	r.Helper()
+	r.reloads++
+	r.signals <- syscall.SIGHUP
+	if got := r.await(fmt.Sprintf(`(?s)(?:.*?msg=reloaded complete=(\w+)){%d}`, r.reloads))[1]; got != fmt.Sprint(complete) {
+		r.Errorf("reload %d has complete=%s", r.reloads, got)
+	}
+}
+
+// shows requires of the answer to a GET that it has each text that is true, and none that is false.
+func (r *running) shows(token, path string, texts map[string]bool) {
+	r.Helper()
+	req, _ := http.NewRequestWithContext(r.Context(), http.MethodGet, "http://"+r.http+path, nil)
+	req.Header.Set("Authorization", "Bearer "+token)
+	req.Close = true
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil || resp.StatusCode != http.StatusOK {
+		r.Fatalf("%s: %v, %v", path, resp, err)
+	}
+	defer resp.Body.Close()
+	body, _ := io.ReadAll(resp.Body)
+	for text, want := range texts {
+		if strings.Contains(string(body), text) != want {
+			r.Errorf("want %q in %s: %t; got %.600s", text, path, want, body)
+		}
+	}
+}
+
+func TestABrokenTokenFileKeepsOnlyTheTokensThatItStillHas(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	files := Files{Token: write(t, dir+"/token", "leaked\nkept\n"), AdminToken: write(t, dir+"/admin-token", "admin")}
+	r := start(t, files, "")
+	for _, step := range []struct {
+		text string
+		kept bool
+	}{
+		{"fresh # rotated, was leaked\nkept # billing\n", true},
+		{"fresh # rotated\nke", false}, // half written
+		{"fresh # rotated\n# leaked\nkept\n", true},
+		{"\xff\xfef\x00r\x00", false},
+		{"kept\n" + strings.Repeat("#\n", 1<<20), true},
+	} {
+		write(t, files.Token, step.text)
+		r.reload(false)
+		r.accepts(map[string]bool{"leaked": false, "fresh": false, "ke": false, "kept": step.kept, "admin": true})
+	}
+	r.shows("kept", "/metrics", map[string]bool{"rlnode_credentials_file_error 1\n": true})
+	r.shows("kept", "/v1/members", map[string]bool{"reload of --token-file failed": true, files.Token: false})
+	r.shows("admin", "/v1/members", map[string]bool{files.Token + " is larger": true})
+
+	// A file that cannot be read revokes nothing, and brings nothing back.
+	if err := errors.Join(os.Symlink(files.Token, dir+"/loop"), os.Rename(dir+"/loop", files.Token)); err != nil {
+		t.Fatal(err)
+	}
+	r.reload(false)
+	r.accepts(map[string]bool{"leaked": false, "kept": true})
+
+	if err := os.Rename(write(t, dir+"/next", "fresh\nkept\n"), files.Token); err != nil {
+		t.Fatal(err)
+	}
+	r.reload(true)
+	r.accepts(map[string]bool{"leaked": false, "fresh": true, "kept": true})
+	r.shows("kept", "/metrics", map[string]bool{"rlnode_credentials_file_error 0\n": true})
+	r.shows("kept", "/v1/members", map[string]bool{"reload of": false})
 }
 
 func TestRemovingTheLastTokenRevokesIt(t *testing.T) {

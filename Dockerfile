@@ -4,11 +4,13 @@ ARG BUILDER=golang:1.26
 FROM ${BUILDER} AS build
 WORKDIR /src
 COPY . .
-# The empty folders give their owner to volumes that are mounted on them.
+# The empty folders give their owner to volumes that are mounted on them. "rlnode import" keeps a pipe in /tmp.
 RUN CGO_ENABLED=0 go build -trimpath -ldflags="-s -w" -o /out/rlnode ./cmd/rlnode \
- && mkdir -p /out/state/data /out/state/pool /out/state/credentials
+ && mkdir -p /out/state/data /out/state/pool /out/state/credentials /out/root \
+ && mkdir -m 1777 /out/root/tmp
 
 FROM scratch
+COPY --from=build /out/root /
 COPY --from=build /out/rlnode /usr/local/bin/rlnode
 COPY --from=build --chown=65532:65532 /out/state /var/lib/rlnode
 USER 65532:65532

@@ -3,7 +3,7 @@
 #   docker compose up -d --build
 #   docker compose exec node rlnode ready --wait 1m
 #   docker compose exec node rlnode check api alice
-#   docker compose up -d --no-recreate --scale node=5
+#   echo RLNODE_NODES=5 >>.env && docker compose up -d --no-recreate
 
 x-rlnode: &rlnode
   build:
@@ -26,7 +26,8 @@ services:
   node:
     <<: *rlnode
     deploy:
-      replicas: 3
+      # Set it in .env, which every "up" reads. The next "up" would undo a --scale.
+      replicas: ${RLNODE_NODES:-3}
     depends_on:
       credentials:
         condition: service_completed_successfully
@@ -46,7 +47,11 @@ services:
       # The folder, not the file: an editor that saves by renaming would detach a mounted file.
       - ./deploy/compose:/etc/rlnode:ro
       - credentials:/var/lib/rlnode/credentials:ro
+      # Covers the authority's key, with which a node could sign for any name. The file must exist.
+      - /dev/null:/var/lib/rlnode/credentials/ca-key.pem:ro
       - data:/var/lib/rlnode/pool
+    # "rlnode import" keeps a pipe here.
+    tmpfs: [/tmp]
     # Docker picks the host ports, so any number of nodes fit: docker compose port node 7421
     ports:
       - 127.0.0.1::7421

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,11 +15,15 @@ import (
 	"github.com/rlnode/rlnode/internal/cli/apiclient"
 )
 
+// credentialsDir is where the containers mount the volume of that name.
+const credentialsDir = "/var/lib/rlnode/credentials/"
+
 // project is the repository's docker-compose.yml, running under a name of its own.
 type project struct {
 	name, builder, token string
+	env                  string // stands in for the checkout's .env
 	tls                  *tls.Config
-	program              []string // Compose v2 or v1
+	program              []string // Compose v2 or v1, with the project's flags
 }
 
 type container struct {
@@ -37,7 +42,15 @@ func composeUp(t *testing.T) *project {
 		needTools(t, "docker-compose")
 		p.program = []string{"docker-compose"}
 	}
-	p.builder = p.name + "-builder"
+	p.builder, p.env = p.name+"-builder", tempFile(t, ".env", "")
+	// Nodes dial the addresses that they saved. If "down" gave the subnet up, those could be someone else's.
+	network := p.name + "_default"
+	docker(t, "network", "create", network)
+	t.Cleanup(func() { docker(t, "network", "rm", network) })
+	root, err := filepath.Abs(checkout)
+	must(t, err)
+	p.program = append(p.program, "--project-name", p.name, "--env-file", p.env, "--file", filepath.Join(root, "docker-compose.yml"),
+		"--file", tempFile(t, "network.yml", "networks: {default: {external: true, name: "+network+"}}"))
 	start := time.Now()
 	importBuilder(t, p.builder)
 	t.Logf("the builder took %v", time.Since(start).Round(time.Second))
@@ -60,7 +73,7 @@ func composeUp(t *testing.T) *project {
 	p.followManual(t)
 	t.Logf("the manual's commands took %v", time.Since(start).Round(time.Second))
 	show := func(name string) string {
-		return p.compose(t, "exec", "-T", "node", "rlnode", "keygen", "--dir", "/var/lib/rlnode/credentials", "--show", name)
+		return p.compose(t, "exec", "-T", "node", "rlnode", "keygen", "--dir", credentialsDir, "--show", name)
 	}
 	p.token, p.tls = show("token"), trusting(t, tempFile(t, "ca.pem", show("ca")))
 	if nodes := p.nodes(t); len(nodes) != 5 {
@@ -78,17 +91,15 @@ func (p *project) followManual(t *testing.T) {
 	prelude := `docker() {
 		test "$1" = compose || return; shift
 		if test "$1" = exec && test "$2" != -T; then shift; set -- exec -T "$@"; fi
-		command ` + strings.Join(p.program, " ") + ` --project-name ` + p.name + ` --file "$CHECKOUT/docker-compose.yml" "$@"
+		command '` + strings.Join(p.program, "' '") + `' "$@"
 	}
 	`
-	root, err := filepath.Abs(checkout)
-	must(t, err)
-	dir := t.TempDir() // The blocks write files.
+	dir := filepath.Dir(p.env) // The blocks write files.
 	var printed string
 	for _, page := range manualPages(t) {
 		for _, b := range page.Code("sh") {
 			if needsCompose(b) {
-				cmd := shell(prelude+b.Text, "RLNODE_BUILDER="+p.builder, "CHECKOUT="+root)
+				cmd := shell(prelude+b.Text, "RLNODE_BUILDER="+p.builder)
 				cmd.Dir = dir
 				got := output(t, cmd)
 				wantText(t, got, strings.TrimSpace(b.Output))
@@ -101,12 +112,13 @@ func (p *project) followManual(t *testing.T) {
 
 func (p *project) scale(t *testing.T, count int) {
 	t.Helper()
-	p.compose(t, "up", "-d", "--no-recreate", "--scale", fmt.Sprint("node=", count))
+	must(t, os.WriteFile(p.env, fmt.Appendf(nil, "RLNODE_NODES=%d\n", count), 0o600))
+	p.compose(t, "up", "-d", "--no-recreate")
 }
 
 func (p *project) compose(t *testing.T, args ...string) string {
 	t.Helper()
-	cmd := command(checkout, p.program[0], slices.Concat(p.program[1:], []string{"--project-name", p.name}, args)...)
+	cmd := command(checkout, p.program[0], slices.Concat(p.program[1:], args)...)
 	return output(t, withEnv(cmd, "RLNODE_BUILDER="+p.builder))
 }
 
@@ -165,6 +177,8 @@ func TestCompose(t *testing.T) {
 		run  func(*testing.T, *project, []*container)
 	}{
 		{"set-up", testSetUp},
+		{"only keygen has the authority's key", testAuthorityKey},
+		{"a piped import", testPipedImport},
 		{"scaling and a rolling restart are exact", testScaling},
 		{"an upgrade and a down keep what was spent", testRecreating},
 		{"paused container", testPausedContainer},
@@ -208,6 +222,38 @@ func testSetUp(t *testing.T, p *project, nodes []*container) {
 		}
 		return nil
 	})
+}
+
+func testAuthorityKey(t *testing.T, p *project, nodes []*container) {
+	// The image has no cat, but the command reads a key that it is to present.
+	present := func(name string) *exec.Cmd {
+		return command("", "docker", "exec", nodes[0].id, "rlnode", "members", "--cert", credentialsDir+name+".pem", "--cert-key", credentialsDir+name+"-key.pem")
+	}
+	output(t, present("node"))
+	wantText(t, run(t, present("ca")).stderr, "failed to find any PEM data in key")
+	// A new host needs a signature, as a renewal does.
+	p.compose(t, "run", "--rm", "-T", "credentials", "keygen", "--dir", credentialsDir, "--hosts", "limits.example")
+	renamed := p.tls.Clone()
+	renamed.ServerName = "limits.example"
+	awaitReady(t, apiclient.New(nodes[0].addr, p.token, renamed))
+}
+
+func testPipedImport(t *testing.T, _ *project, nodes []*container) {
+	id := nodes[0].id
+	check(t, nodes[0].api, "login", "exported")
+	export := docker(t, "exec", id, "rlnode", "export")
+	for _, args := range [][]string{
+		{"exec", "-i", id, "rlnode", "import"},
+		// The image by itself, without the /tmp that Compose mounts.
+		{
+			"run", "--rm", "-i", "--network", "container:" + id, "--volumes-from", id, docker(t, "inspect", "--format", "{{.Image}}", id),
+			"import", "--ca", credentialsDir + "ca.pem", "--admin-token-file", credentialsDir + "admin-token",
+		},
+	} {
+		cmd := command("", "docker", args...)
+		cmd.Stdin = strings.NewReader(export + "\n")
+		wantText(t, output(t, cmd), "imported")
+	}
 }
 
 func testScaling(t *testing.T, p *project, nodes []*container) {

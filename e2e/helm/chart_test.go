@@ -15,9 +15,11 @@ import (
 	"helm.sh/helm/v4/pkg/chart/v2/lint/support"
 	"helm.sh/helm/v4/pkg/chart/v2/loader"
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/yaml"
 )
@@ -28,7 +30,6 @@ image: {repository: registry.example.com/rlnode, tag: "1.0", pullSecrets: [{name
 limits: {api: {token_bucket: 60/m}}
 envoyConfig: {site: "domain: site"}
 persistence: {storageClass: fast}
-access: {existingSecret: callers}
 tls: {extraHosts: ["*.example.com", 10.1.2.3, "fd00::1"]}
 monitoring: {podMonitor: true, rules: true, dashboard: true, labels: {release: prometheus}}
 podLabels: {team: platform, app.kubernetes.io/name: other}
@@ -36,7 +37,9 @@ podAnnotations: {traffic.sidecar.istio.io/excludeOutboundPorts: "5432"}
 podSecurityContext: {runAsUser: null, runAsGroup: null, fsGroup: null}
 nodeSelector: {pool: system}
 tolerations: [{key: system, operator: Exists}]
-affinity: {podAntiAffinity: {}}
+affinity:
+  podAntiAffinity: {}
+  nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: arm, operator: Exists}]}]}}
 priorityClassName: high
 extraArgs: [--log-level=debug]
 extraEnv: [{name: GOGC, value: "200"}]
@@ -63,13 +66,14 @@ func wantEqual[T any](t *testing.T, what string, got, want T) {
 
 func TestTheChartLintsAndMakesItsObjects(t *testing.T) {
 	const (
-		always   = "ConfigMap/rlnode-limits Service/rlnode Service/rlnode-peers StatefulSet/rlnode"
+		always   = "ConfigMap/rlnode-limits ConfigMap/rlnode-validate Job/rlnode-validate Service/rlnode Service/rlnode-peers StatefulSet/rlnode"
 		defaults = always + " NetworkPolicy/rlnode PodDisruptionBudget/rlnode Secret/rlnode-ca Secret/rlnode-credentials Secret/rlnode-tls"
 	)
 	for values, want := range map[string]string{
-		"":         defaults,
-		nothing:    always,
-		everything: defaults + " ConfigMap/rlnode-dashboard ConfigMap/rlnode-envoy PodMonitor/rlnode PrometheusRule/rlnode",
+		"":      defaults,
+		nothing: always,
+		"{access: {existingSecret: callers}, monitoring: {podMonitor: true, tokenSecret: callers}}": defaults + " PodMonitor/rlnode",
+		everything: defaults + " ConfigMap/rlnode-access Secret/rlnode-metrics ConfigMap/rlnode-dashboard ConfigMap/rlnode-envoy PodMonitor/rlnode PrometheusRule/rlnode",
 	} {
 		given, err := loader.LoadValues(strings.NewReader(values))
 		must(t, err)
@@ -102,6 +106,14 @@ func TestAMistakeInTheValuesIsNamed(t *testing.T) {
 		"zones: {spread: Always}":                 "/zones/spread",
 		"limits: {api: 60/m}":                     "/limits/api",
 		"limits: {a: {}}\nlimitsFile: 'limits: '": "not both",
+
+		nothing + "limits: {a: {durable: true}}":                                 "persistence.enabled",
+		nothing + "limitsFile: '{s: &s {durable: true}, limits: {a: {<<: *s}}}'": "persistence.enabled",
+
+		"{monitoring: {podMonitor: true}, access: {existingSecret: callers}}":      "monitoring.tokenSecret",
+		"monitoring: {podMonitor: true, tokenSecret: rlnode-credentials}":          "of Prometheus's own",
+		"{monitoring: {podMonitor: true}, extraArgs: [--tls-client-ca=/ca]}":       "callers of --tls-client-ca",
+		"{monitoring: {podMonitor: true}, extraEnv: [{name: RLNODE_ACCESS_FILE}]}": "callers of --access-file",
 	} {
 		if _, err := newCluster(t).render(values); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want an error with %q", values, err, want)
@@ -156,6 +168,32 @@ func TestEachReleaseSelectsItsOwnPods(t *testing.T) {
 	}
 }
 
+func TestDurableLimitsMayHaveADiskOfOnesOwn(t *testing.T) {
+	_, err := newCluster(t).render(nothing + "limits: {a: {durable: true}}\nextraArgs: [--data-dir=/mine]")
+	must(t, err)
+}
+
+func TestValidationComesFirstAndRunsAsANodeWouldButIsNotOne(t *testing.T) {
+	c := newCluster(t)
+	c.upgrade(everything)
+	// Helm runs hooks by weight, and the Secrets have none.
+	for id, weight := range map[string]string{"ConfigMap/rlnode-validate": "-2", "Job/rlnode-validate": "-1"} {
+		hook := get[metav1.PartialObjectMetadata](c, id).Annotations
+		wantEqual(t, id, []string{hook["helm.sh/hook"], hook["helm.sh/hook-weight"]}, []string{"pre-install,pre-upgrade,pre-rollback", weight})
+	}
+	set, job := get[appsv1.StatefulSet](c, "StatefulSet/rlnode").Spec, get[batchv1.Job](c, "Job/rlnode-validate").Spec.Template
+	shared := func(p corev1.PodSpec) []any {
+		return []any{p.SecurityContext, p.ImagePullSecrets, p.NodeSelector, p.Tolerations, p.Affinity.NodeAffinity, p.Containers[0].Image, p.Containers[0].SecurityContext}
+	}
+	wantEqual(t, "the Job's pod", shared(job.Spec), shared(set.Template.Spec))
+	wantEqual(t, "its rule against other pods", job.Spec.Affinity.PodAntiAffinity, nil)
+	for label, value := range set.Template.Labels {
+		if job.Labels[label] == value {
+			t.Errorf("it has the nodes' label %s", label)
+		}
+	}
+}
+
 func TestPodsStartTogetherSpreadOutAndLeaveInTurn(t *testing.T) {
 	c := newCluster(t)
 	c.upgrade("{drainTimeoutSeconds: 90, zones: {spread: DoNotSchedule}}")
@@ -182,6 +220,7 @@ func TestTheClusterAndProbesPortsStayOutOfAMesh(t *testing.T) {
 	wantEqual(t, "annotations", pod.Annotations, map[string]string{
 		"traffic.sidecar.istio.io/excludeInboundPorts": "7420,7423", "traffic.sidecar.istio.io/excludeOutboundPorts": "7420,5432",
 		"config.linkerd.io/skip-inbound-ports": "7420,7423", "config.linkerd.io/skip-outbound-ports": "7420",
+		"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": "tmp",
 	})
 	wantEqual(t, "ambient mode", pod.Labels["istio.io/dataplane-mode"], "none")
 

@@ -58,6 +58,7 @@ type cluster struct {
 	release string
 	objects map[string]*unstructured.Unstructured // by "Kind/name"
 	notes   string
+	unseen  bool // by the templates, as under "helm template" and Argo CD
 }
 
 func newCluster(t *testing.T) *cluster {
@@ -73,6 +74,9 @@ func (c *cluster) render(values string) (map[string]string, error) {
 	all, err := util.ToRenderValues(chart, given, common.ReleaseOptions{Name: c.release, Namespace: namespace}, nil)
 	if err != nil {
 		return nil, err
+	}
+	if c.unseen {
+		return engine.Render(chart, all)
 	}
 	return engine.RenderWithClientProvider(chart, all, c)
 }
@@ -157,6 +161,20 @@ type finder struct {
 func (f finder) Namespace(name string) dynamic.ResourceInterface {
 	f.namespace = name
 	return f
+}
+
+// List serves an account with only the right that Helm itself needs, to list the Secrets of the release's namespace.
+func (f finder) List(context.Context, metav1.ListOptions) (*unstructured.UnstructuredList, error) {
+	if f.kind != "Secret" || f.namespace != namespace {
+		return nil, apierrors.NewForbidden(schema.GroupResource{Resource: f.kind}, "", errors.New("not this namespace's Secrets"))
+	}
+	var list unstructured.UnstructuredList
+	for _, o := range f.cluster.objects {
+		if o.GetKind() == f.kind {
+			list.Items = append(list.Items, *o.DeepCopy())
+		}
+	}
+	return &list, nil
 }
 
 func (f finder) Get(_ context.Context, name string, _ metav1.GetOptions, _ ...string) (*unstructured.Unstructured, error) {

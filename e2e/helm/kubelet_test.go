@@ -122,8 +122,11 @@ func (k *kubelet) start(name, zone string, template corev1.PodTemplateSpec) *pod
 	args := []string{
 		"run", "--detach", "--name", p.id, "--hostname", name, "--network", k.network, "--ip", p.ip, "--dns-search", ".",
 		"--user", fmt.Sprint(*user.RunAsUser, ":", *user.RunAsGroup), "--group-add", fmt.Sprint(*user.FSGroup),
-		"--memory", fmt.Sprint(c.Resources.Limits.Memory().Value()), "--stop-timeout", fmt.Sprint(*p.spec.TerminationGracePeriodSeconds),
+		"--memory", fmt.Sprint(c.Resources.Limits.Memory().Value()),
 		"--cap-drop", string(c.SecurityContext.Capabilities.Drop[0]), fmt.Sprint("--read-only=", *c.SecurityContext.ReadOnlyRootFilesystem),
+	}
+	if grace := p.spec.TerminationGracePeriodSeconds; grace != nil {
+		args = append(args, "--stop-timeout", fmt.Sprint(*grace))
 	}
 	for _, alias := range k.namesOf(template.Labels) {
 		args = append(args, "--network-alias", alias)
@@ -180,6 +183,9 @@ func (p *pod) volume(name string) string { return filepath.Join(p.k.dir, p.name,
 func (p *pod) deliver() {
 	t := p.k.T
 	for _, v := range p.spec.Volumes {
+		if v.EmptyDir != nil {
+			continue
+		}
 		files, mode := map[string][]byte{}, os.FileMode(0o644)
 		if v.Secret != nil {
 			files, mode = p.k.secret(v.Secret.SecretName), os.FileMode(*v.Secret.DefaultMode)

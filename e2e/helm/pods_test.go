@@ -1,16 +1,19 @@
 package helm
 
 import (
+	"bytes"
 	"crypto/rand"
 	"crypto/tls"
 	"flag"
 	"fmt"
 	"net/http"
+	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -46,16 +49,18 @@ func (c *cluster) application(token []byte) caller {
 	}
 }
 
-// wantScraped asks for metrics as the PodMonitor tells Prometheus to.
+// wantScraped asks for metrics as the PodMonitor tells Prometheus to, with a token that is good for nothing else.
 func (p *pod) wantScraped() {
 	p.k.Helper()
 	e := get[podMonitor](p.k.cluster, "PodMonitor/rlnode").Spec.PodMetricsEndpoints[0]
 	token, ca := e.Authorization.Credentials, e.TLSConfig.CA.Secret
-	from := caller{header: bearer(p.k.secret(token.Name)[token.Key])}
+	from := caller{header: bearer(bytes.TrimSpace(p.k.secret(token.Name)[token.Key]))}
 	if e.Scheme == "https" {
 		from.tls = &tls.Config{ServerName: e.TLSConfig.ServerName, RootCAs: authorities(p.k.T, p.k.secret(ca.Name)[ca.Key])}
 	}
 	p.await(from, e.Port, e.Path, "", http.StatusOK, "\nrlnode_ready 1\n")
+	p.wantAnswer(from, "/v1/refund", `{"limit":"api","key":"alice","cost":1}`, http.StatusForbidden, "")
+	p.wantAnswer(from, "/v1/members", "", http.StatusForbidden, "")
 }
 
 func (p *pod) wantAnswer(from caller, path, body string, status int, text string) {
@@ -85,6 +90,7 @@ func TestPods(t *testing.T) {
 		"the manual's release":           testRelease,
 		"in a mesh with no disks":        testMesh,
 		"with an access file":            testAccessFile,
+		"the Job that validates":         testValidation,
 		"a Deployment that embeds nodes": testEmbedded,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -111,6 +117,10 @@ func testRelease(k *kubelet) {
 	pods[0].wantAnswer(caller{}, "/v1/check", login, http.StatusBadRequest, "HTTPS")
 	pods[0].wantScraped()
 	pods[0].exec("rlnode reset api alice")
+	export, err := exec.Command("docker", "exec", pods[0].id, "rlnode", "export").Output()
+	must(k.T, err)
+	_, err = tryDocker(bytes.NewReader(export), "exec", "-i", pods[0].id, "rlnode", "import")
+	must(k.T, err)
 	for _, text := range []string{k.notes, read(k.T, "docs/deploying.md")} {
 		command := regexp.MustCompile(`exec rlnode-0 -- (.*)`).FindStringSubmatch(text)[1]
 		if out := pods[0].exec(command); !strings.Contains(out, "rlnode-2") {
@@ -121,15 +131,17 @@ func testRelease(k *kubelet) {
 	// New limits, a new certificate and a new token, with no restart.
 	k.upgrade(strings.Replace(values, "limits:\n", "limits:\n  bytes: {token_bucket: 1/h, burst: 1500000}\n", 1) + "tls: {extraHosts: [limits.example]}\n")
 	credentials, old := k.secret("rlnode-credentials"), app.header
-	credentials["token"] = newToken()
+	next := newToken()
+	credentials["token"] = fmt.Appendf(nil, "%s\n%s\n", newToken(), next)
 	k.putSecret("rlnode-credentials", credentials)
-	app.tls.ServerName, app.header = "limits.example", bearer(credentials["token"])
+	app.tls.ServerName, app.header = "limits.example", bearer(next)
 	for _, p := range pods {
 		p.deliver()
 	}
 	for _, p := range pods {
 		p.await(app, "http", "/v1/peek", `{"limit":"bytes"}`, http.StatusOK, `"remaining":1500000`)
 		p.wantAnswer(caller{app.tls, old}, "/v1/check", login, http.StatusUnauthorized, "")
+		p.wantScraped()
 	}
 
 	if !*soak {
@@ -153,7 +165,8 @@ func testRelease(k *kubelet) {
 
 func testMesh(k *kubelet) {
 	k.putSecret("mine", map[string][]byte{"secret": newToken(), "token": newToken(), "admin-token": newToken()})
-	k.upgrade(fmt.Sprintf(nothing+"monitoring: {podMonitor: true}\nenvoyConfig: {site: %q}", read(k.T, "deploy/envoy/rules/site.yaml")))
+	k.putSecret("scraper", map[string][]byte{"bearer": append(newToken(), '\n')})
+	k.upgrade(fmt.Sprintf(nothing+"monitoring: {podMonitor: true, tokenSecret: scraper, tokenKey: bearer}\nenvoyConfig: {site: %q}", read(k.T, "deploy/envoy/rules/site.yaml")))
 	p := k.startNode(0)
 	awaitReady(p)
 	p.wantScraped()
@@ -190,11 +203,29 @@ monitoring: {podMonitor: true, tokenSecret: callers, tokenKey: prometheus}
 	p.await(team, "http", "/v1/check", `{"limit":"a-api"}`, http.StatusUnauthorized, "")
 }
 
+func testValidation(k *kubelet) {
+	site := fmt.Sprintf("envoyConfig: {limits: %q}\n", read(k.T, "deploy/envoy/rules/site.yaml"))
+	for values, fault := range map[string]string{
+		"":                                    "",
+		manualValues(k.T) + site:              "",
+		"limits: {api: {token_buckit: 60/m}}": "token_buckit",
+		"limitsFile: 'limits: {api: {token_bucket: 60/fortnight}}'": "fortnight",
+		"envoyConfig: {site: '{domain: site, descriptorz: []}'}":    "descriptorz",
+	} {
+		k.upgrade(values)
+		p := k.start(fmt.Sprint("validate-", len(k.pods)), "", get[batchv1.Job](k.cluster, "Job/rlnode-validate").Spec.Template)
+		status, log := docker(k.T, "wait", p.id), docker(k.T, "logs", p.id)
+		if (status == "0") != (fault == "") || !strings.Contains(log, fault) {
+			k.Errorf("%s: status %s, want the fault %q in: %s", values, status, fault, log)
+		}
+	}
+}
+
 // The pods share one limit, and keep it through a rollout that replaces them all.
 func testEmbedded(k *kubelet) {
 	const limit = 100
 	k.apply(read(k.T, "examples/embedded/deployment.yaml"))
-	secret := regexp.MustCompile(`rlnode keygen \| kubectl create secret generic (\S+) --from-file=(\w+)=`).FindStringSubmatch(read(k.T, "docs/deploying.md"))
+	secret := regexp.MustCompile(`rlnode keygen \| kubectl create secret generic (shop-\S+) --from-file=(\w+)=`).FindStringSubmatch(read(k.T, "docs/deploying.md"))
 	k.putSecret(secret[1], map[string][]byte{secret[2]: []byte(docker(k.T, "run", "--rm", "--network", "none", k.image, "keygen") + "\n")})
 	template := get[appsv1.Deployment](k.cluster, "Deployment/shop").Spec.Template
 	template.Spec.Containers[0].Command = []string{"/usr/local/bin/embedded"}

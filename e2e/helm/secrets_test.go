@@ -112,15 +112,18 @@ func TestAnUpgradeRenewsTheCertificateUnderTheSameAuthority(t *testing.T) {
 	ca := c.secret("rlnode-tls")["ca.crt"]
 	c.wantCertificate(ca, 730*day, "rlnode", "rlnode.limits", "rlnode.limits.svc", "rlnode.limits.svc.cluster.local", "localhost", "127.0.0.1", "::1")
 
-	c.endsIn("rlnode-tls", 91*day)
-	wantEqual(t, "with 91 days left", c.secretsWritten(""), "")
-	c.endsIn("rlnode-tls", 89*day)
-	wantEqual(t, "with 89 days left", c.secretsWritten(""), "tls")
+	pods := get[appsv1.StatefulSet](c, "StatefulSet/rlnode").Spec.Template
+	c.endsIn("rlnode-tls", (730-29)*day)
+	wantEqual(t, "at 29 days old", c.secretsWritten(""), "")
+	c.endsIn("rlnode-tls", (730-31)*day)
+	wantEqual(t, "at 31 days old", c.secretsWritten(""), "tls")
+	wantEqual(t, "pods after a renewal", get[appsv1.StatefulSet](c, "StatefulSet/rlnode").Spec.Template, pods)
 	c.wantCertificate(ca, 730*day, "rlnode")
 
 	c.endsIn("rlnode-ca", 200*day)
-	wantEqual(t, "with new hosts", c.secretsWritten(everything), "tls")
+	wantEqual(t, "with new hosts", c.secretsWritten(everything), "metrics tls")
 	c.wantCertificate(ca, 200*day, "rlnode", "a.example.com", "10.1.2.3", "fd00::1")
+	wantEqual(t, "when the authority allows no later end", c.secretsWritten(everything), "")
 
 	c.endsIn("rlnode-ca", -day)
 	if _, err := c.render(""); err == nil || !strings.Contains(err.Error(), "delete the Secret rlnode-ca") {
@@ -144,9 +147,26 @@ func TestACertificateOfOnesOwnIsNeverReplaced(t *testing.T) {
 	wantEqual(t, "once it is named", c.secretsWritten("tls: {existingSecret: rlnode-tls}"), "credentials")
 }
 
+func TestNoSecretIsMadeWhereTheOldOneCannotBeSeen(t *testing.T) {
+	for values, want := range map[string]struct{ value, secrets string }{
+		"tls: {existingSecret: mine}":              {"credentials.existingSecret", "credentials"},
+		"credentials: {existingSecret: mine}":      {"tls.existingSecret", "ca tls"},
+		nothing + "monitoring: {podMonitor: true}": {"monitoring.tokenSecret", "metrics"},
+	} {
+		wantEqual(t, "an install in an empty namespace writes", newCluster(t).secretsWritten(values), want.secrets)
+		c := newCluster(t)
+		c.unseen = true
+		if _, err := c.render(values); err == nil || !strings.Contains(err.Error(), "name your own in "+want.value) {
+			t.Errorf("%s: got %v, want an error with %s", values, err, want.value)
+		}
+		wantEqual(t, "a one-off rendering writes", c.secretsWritten(values+"\noneOffRender: true"), want.secrets)
+	}
+}
+
 func TestWithSecretsOfOnesOwnEveryRenderingIsTheSame(t *testing.T) {
-	const values = "{credentials: {existingSecret: mine}, tls: {existingSecret: my-tls}, monitoring: {podMonitor: true}}"
+	const values = "{credentials: {existingSecret: mine}, tls: {existingSecret: my-tls}, monitoring: {podMonitor: true, tokenSecret: scraper}}"
 	a, b := newCluster(t), newCluster(t)
+	b.unseen = true
 	wantEqual(t, "Secrets", a.secretsWritten(values), "")
 	b.upgrade(values)
 	wantEqual(t, "objects", a.objects, b.objects)
@@ -156,5 +176,5 @@ func TestWithSecretsOfOnesOwnEveryRenderingIsTheSame(t *testing.T) {
 			mounted = append(mounted, v.Secret.SecretName)
 		}
 	}
-	wantEqual(t, "mounted", mounted, []string{"mine", "my-tls"})
+	wantEqual(t, "mounted", mounted, []string{"mine", "my-tls", "scraper"})
 }

@@ -25,6 +25,9 @@ resources:
   limits:
     # This is the request too, and a node sizes its memory for buckets by it.
     memory: 1Gi
+# Of the Job that checks the limits before each install, upgrade and rollback.
+validationResources:
+  limits: {cpu: 250m, memory: 256Mi}
 
 persistence:
   # Without it a stop of every node forgets what was spent, and durable limits are refused.
@@ -33,9 +36,12 @@ persistence:
   size: 5Gi
   storageClass: ""
 
+# "helm template" and Argo CD cannot read the chart's Secrets back, so it refuses to make them there: name your own.
+# True makes them all the same, for output that is applied at most once. A second rendering locks every caller out.
+oneOffRender: false
+
 credentials:
   # A Secret with the keys secret, token and admin-token. If this is empty the chart makes one.
-  # "helm template" and Argo CD cannot read it back, and would replace it each time: give them your own.
   existingSecret: ""
 
 access:
@@ -84,7 +90,8 @@ monitoring:
   dashboard: false
   # The labels by which your Prometheus selects the first two.
   labels: {}
-  # The Secret and key of the token that Prometheus sends, which must hold a single one. The default is the clients' token.
+  # The Secret and key of the token that Prometheus sends, which must hold a single one. If tokenSecret is empty the chart makes one.
+  # The chart lets that token read metrics and nothing else. With access.existingSecret, your access file must do so.
   tokenSecret: ""
   tokenKey: token
 

@@ -14,6 +14,7 @@
   {{- $ca = buildCustomCert (get $authority.data "tls.crt") (get $authority.data "tls.key") }}
   {{- $caEnds = dig "metadata" "annotations" "rlnode/expires" $caEnds $authority | int64 }}
 {{- else }}
+  {{- include "rlnode.mayMakeSecret" (list . "tls.existingSecret") }}
   {{- $ca = genCA (printf "rlnode authority of %s" $name | trunc 64) 3650 }}
 ---
 apiVersion: v1
@@ -28,7 +29,7 @@ data:
   tls.key: {{ b64enc $ca.Key }}
 {{- end }}
 
-{{- /* Templates cannot parse a certificate, so annotations record its hosts and its end. An upgrade renews it in its last 90 days. */}}
+{{- /* Templates cannot parse a certificate, so annotations record its hosts and its end. */}}
 {{- $kept := lookup "v1" "Secret" .Release.Namespace (include "rlnode.tlsSecret" .) }}
 {{- if and $kept (not (dig "metadata" "annotations" "rlnode/hosts" "" $kept)) }}
   {{- fail (printf "the chart did not make the Secret %s-tls, and will not replace it: name it in tls.existingSecret, or delete it" $name) }}
@@ -36,15 +37,16 @@ data:
 {{- $sameHosts := eq (dig "metadata" "annotations" "rlnode/hosts" "" $kept) (join "," $hosts) }}
 {{- $sameAuthority := eq (dig "data" "ca.crt" "" $kept) (b64enc $ca.Cert) }}
 {{- $left := sub (dig "metadata" "annotations" "rlnode/expires" 0 $kept | int64) $now }}
-{{- if not (and $sameHosts $sameAuthority (gt $left (mul 90 $day))) }}
+{{- /* It never outlasts the authority, so its own end is the one to watch. */}}
+{{- $days := min 730 (div (sub $caEnds $now) $day) }}
+{{- if lt $days 1 }}{{ fail (printf "the authority has expired: delete the Secret %s-ca, upgrade, and give callers the new ca.crt" $name) }}{{ end }}
+{{- /* An upgrade renews it whenever that gains 30 days. Nodes reload it, and nothing in their pods' template depends on it. */}}
+{{- if not (and $sameHosts $sameAuthority (gt $left (mul (sub $days 30) $day))) }}
   {{- $ips := list }}
   {{- $names := list }}
   {{- range $hosts }}
     {{- if regexMatch "^[0-9.]+$|:" . }}{{ $ips = append $ips . }}{{ else }}{{ $names = append $names . }}{{ end }}
   {{- end }}
-  {{- /* It never outlasts the authority, so its own end is the one to watch. */}}
-  {{- $days := min 730 (div (sub $caEnds $now) $day) }}
-  {{- if lt $days 1 }}{{ fail (printf "the authority has expired: delete the Secret %s-ca, upgrade, and give callers the new ca.crt" $name) }}{{ end }}
   {{- $cert := genSignedCert $name $ips $names (int $days) $ca }}
 ---
 apiVersion: v1

@@ -3,8 +3,7 @@ apiVersion: v1
 kind: ConfigMap
 {{ include "rlnode.metadata" (list . "-limits") }}
 data:
-  {{- $file := .Values.limitsFile | default (dict "limits" (.Values.limits | default dict) | toYaml | printf "%s\n") }}
-  limits.yaml: {{ toJson $file }}
+  limits.yaml: {{ include "rlnode.limitsFile" . | toJson }}
 {{- with .Values.envoyConfig }}
 ---
 apiVersion: v1

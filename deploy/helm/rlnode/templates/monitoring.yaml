@@ -14,8 +14,8 @@ spec:
       path: /metrics
       authorization:
         credentials:
-          name: {{ .Values.monitoring.tokenSecret | default (include "rlnode.credentialsSecret" .) | quote }}
-          key: {{ quote .Values.monitoring.tokenKey }}
+          name: {{ include "rlnode.metricsSecret" . | quote }}
+          key: {{ include "rlnode.metricsKey" . | quote }}
       {{- if .Values.tls.enabled }}
       scheme: https
       tlsConfig:

@@ -1,4 +1,5 @@
 {{- $name := include "rlnode.name" . }}
+{{- $writesAccess := include "rlnode.writesAccess" . }}
 {{- $scheme := ternary "HTTPS" "HTTP" .Values.tls.enabled -}}
 apiVersion: apps/v1
 kind: StatefulSet
@@ -27,17 +28,13 @@ spec:
         {{- range list "traffic.sidecar.istio.io/excludeInboundPorts" "traffic.sidecar.istio.io/excludeOutboundPorts" "config.linkerd.io/skip-inbound-ports" "config.linkerd.io/skip-outbound-ports" }}
           {{- $_ := set $annotations . (list (ternary "7420,7423" "7420" (contains "inbound" (lower .))) (get $annotations .) | compact | join ",") }}
         {{- end }}
+        {{- /* Otherwise the autoscaler never removes a machine that has a node. */}}
+        {{- $annotations = merge $annotations (dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "tmp") }}
         {{- toYaml $annotations | nindent 8 }}
     spec:
-      automountServiceAccountToken: false
-      enableServiceLinks: false
+      {{- include "rlnode.pod" (list . (dict "affinity" .Values.affinity "priorityClassName" .Values.priorityClassName)) | nindent 6 }}
       # The hand-over and the delay run side by side. Then calls in flight finish, and the node saves.
       terminationGracePeriodSeconds: {{ add (max .Values.drainTimeoutSeconds .Values.shutdownDelaySeconds) 20 }}
-      {{- range $field, $value := dict "securityContext" .Values.podSecurityContext "imagePullSecrets" .Values.image.pullSecrets "nodeSelector" .Values.nodeSelector "tolerations" .Values.tolerations "affinity" .Values.affinity "priorityClassName" .Values.priorityClassName }}
-      {{- if $value }}
-      {{- dict $field $value | toYaml | nindent 6 }}
-      {{- end }}
-      {{- end }}
       topologySpreadConstraints:
         {{- range $key, $rule := dict "topology.kubernetes.io/zone" .Values.zones.spread "kubernetes.io/hostname" .Values.hostSpread }}
         - maxSkew: 1
@@ -48,9 +45,7 @@ spec:
               {{- include "rlnode.selector" $ | nindent 14 }}
         {{- end }}
       containers:
-        - name: rlnode
-          image: {{ printf "%s:%s" .Values.image.repository .Values.image.tag | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+        - {{- include "rlnode.container" . | nindent 10 }}
           args:
             - serve
             - --name=$(POD_NAME)
@@ -67,7 +62,7 @@ spec:
             {{- if .Values.envoyConfig }}
             - --envoy-config=/etc/rlnode/envoy
             {{- end }}
-            {{- if .Values.access.existingSecret }}
+            {{- if or .Values.access.existingSecret $writesAccess }}
             - --access-file=/etc/rlnode/access/access.yaml
             {{- end }}
             - --shutdown-delay={{ int .Values.shutdownDelaySeconds }}s
@@ -126,10 +121,6 @@ spec:
             timeoutSeconds: 5
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             # No subPath: it would hide updates from the node.
             - {name: limits, mountPath: /etc/rlnode/limits, readOnly: true}
@@ -140,9 +131,14 @@ spec:
             {{- if .Values.envoyConfig }}
             - {name: envoy, mountPath: /etc/rlnode/envoy, readOnly: true}
             {{- end }}
-            {{- if .Values.access.existingSecret }}
+            {{- if or .Values.access.existingSecret $writesAccess }}
             - {name: access, mountPath: /etc/rlnode/access, readOnly: true}
             {{- end }}
+            {{- if $writesAccess }}
+            - {name: metrics, mountPath: /etc/rlnode/metrics, readOnly: true}
+            {{- end }}
+            # "rlnode import" keeps a pipe here, where it takes neither the node's memory nor its disk.
+            - {name: tmp, mountPath: /tmp}
             {{- if .Values.persistence.enabled }}
             - {name: data, mountPath: /var/lib/rlnode/data}
             {{- end }}
@@ -166,6 +162,14 @@ spec:
         - name: access
           secret: {secretName: {{ quote . }}, defaultMode: 0440}
         {{- end }}
+        {{- if $writesAccess }}
+        - name: access
+          configMap: {name: {{ $name }}-access}
+        - name: metrics
+          secret: {secretName: {{ include "rlnode.metricsSecret" . | quote }}, defaultMode: 0440}
+        {{- end }}
+        - name: tmp
+          emptyDir: {}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -48,16 +48,6 @@ func (c *Caller) permitOf(tx *forward.Transaction) (string, time.Duration) {
 	return string(text), max(until.Sub(c.Clock.Now()), 0)
 }
 
-func shortestHold(tx *forward.Transaction) time.Duration {
-	shortest := bucket.MaxPause / 4
-	for i := range tx.Requests {
-		if l := &tx.Requests[i]; holdsPermit(l) {
-			shortest = min(shortest, l.Op.Spec.Rule.Period)
-		}
-	}
-	return shortest
-}
-
 func parsePermit(permit string) ([]buckets.HoldID, error) {
 	parts := strings.SplitN(permit, "-", bucket.MaxGroup+1)
 	holder, err := strconv.ParseUint(parts[0], 36, 64)
@@ -145,28 +135,6 @@ func (c *Caller) renewed(tx *forward.Transaction, holds int) (d bucket.Decision,
 		d.PermitFor = d.Period
 	}
 	return d, nil
-}
-
-// renewGranted renews the permits that k has just been given, and frees them
-// if it cannot.
-func (c *Caller) renewGranted(ctx context.Context, granted *call) (time.Duration, error) {
-	k := c.newCall()
-	defer c.release(k)
-	for i := range granted.tx.Requests {
-		if l := &granted.tx.Requests[i]; holdsPermit(l) {
-			k.add(&buckets.Op{Kind: buckets.Renew, Spec: l.Op.Spec, Key: l.Op.Key, Cost: 1, Hold: l.Op.Hold}, l.Hash, l.Tier)
-		}
-	}
-	ctx = context.WithoutCancel(ctx) // The renewal ends in bounded time, and stopping halfway would strand the permit.
-	_ = c.run(ctx, k, c.Clock.Now())
-	d, err := c.renewed(&k.tx, 1)
-	if err != nil {
-		for i := range k.tx.Requests {
-			k.tx.Requests[i].Op.Kind = buckets.Settle
-		}
-		_ = c.run(ctx, k, c.Clock.Now())
-	}
-	return d.PermitFor, err
 }
 
 // Release implements bucket.Limiter.

@@ -25,26 +25,10 @@ func (c *Caller) wait(ctx context.Context, k *call, d *bucket.Decision) error {
 			limit.WaitNanos.Add(int64(c.Clock.Now() - start))
 		}()
 	}
-	for {
-		if err := c.run(ctx, k, c.Clock.Now()); err != nil {
-			return c.gaveUp(k, err, d)
-		}
-		err := c.verdict(tx, d)
-		if d.Permit == "" || d.PermitFor > shortestHold(tx)*3/4 {
-			return err
-		}
-		// The permit was granted at some moment of a long wait. Renewing it
-		// gives an end that the caller can rely on.
-		if d.PermitFor, err = c.renewGranted(ctx, k); err == nil {
-			return nil
-		}
-		if !errors.Is(err, bucket.ErrPermitLost) {
-			return fail(d, err)
-		}
-		for i := range tx.Requests {
-			tx.Requests[i].Op.Kind = buckets.Take
-		}
+	if err := c.run(ctx, k, start); err != nil {
+		return c.gaveUp(k, err, d)
 	}
+	return c.verdict(tx, d)
 }
 
 // gaveUp answers a waiter whose context ended. If it was in a queue when its

@@ -93,9 +93,12 @@ func (f *Forwarder) ownerUnchanged(l *Request) bool {
 	return f.view != nil && l.view.Owner(l.partition()) == f.view.Owner(l.partition())
 }
 
+// granted reports whether l has been given what it asked for, by its owner or by a fallback.
+func (l *Request) granted() bool { return l.Out.Fault == 0 && l.Out.Status == buckets.Granted }
+
 // Passed reports whether the request lets its transaction go ahead.
 func (l *Request) Passed() bool {
-	return l.Out.Fault == 0 && l.Out.Status == buckets.Granted || l.Op.Spec.Rule.Shadow && (l.txn.check || l.Op.Kind == buckets.Peek)
+	return l.granted() || l.Op.Spec.Rule.Shadow && (l.txn.check || l.Op.Kind == buckets.Peek)
 }
 
 // launch sends l for the first time in this attempt.

@@ -36,6 +36,8 @@ type Transaction struct {
 	mayMeet    clock.Instant // when it may book another, if the last was of no use
 	earliest   clock.Instant // for a meeting's slot
 	search                   // of a booking
+	renewal    *Transaction  // of a waiter's permits, while it is under way
+	renews     *Transaction  // the waiter of a renewal
 	hot        *hotKey       // for a lease
 	account    *account      // for a report
 }
@@ -90,6 +92,10 @@ func (f *Forwarder) cancel(t *Transaction, now clock.Instant) bool {
 	}
 	if t.meeting != nil {
 		f.dropMeeting(t, now)
+	}
+	if t.renewal != nil {
+		f.cancel(t.renewal, now)
+		t.renewal = nil
 	}
 	for i := range t.Requests {
 		f.undo(&t.Requests[i], now)
@@ -200,6 +206,7 @@ func (f *Forwarder) advance(t *Transaction, now clock.Instant) {
 		f.attempt(t, now)
 	case t.Book != 0:
 		f.agree(t, now)
+	case t.Wait && f.renewPermits(t, now):
 	default:
 		f.conclude(t, now)
 	}
@@ -252,7 +259,7 @@ func (f *Forwarder) conclude(t *Transaction, now clock.Instant) {
 		if t.check {
 			f.learn(l, now)
 		}
-		if (passed || !t.check) && l.Out.Fault == 0 && l.Out.Status == buckets.Granted {
+		if (passed || !t.check) && l.granted() {
 			if f.keep(l, now); t.check && l.Out.Note == buckets.Repeated {
 				l.Op.Hold = l.Out.Hold // The caller gets the first call's permit or reservation.
 			}
@@ -264,9 +271,12 @@ func (f *Forwarder) conclude(t *Transaction, now clock.Instant) {
 	if t.round++; t.leads {
 		f.leaveLine(t, t.needNoSlot(), now)
 	}
-	if t.background {
+	switch {
+	case t.background:
 		f.backgroundDone(t, now)
-	} else {
+	case t.renews != nil:
+		f.permitsRenewed(t.renews, now)
+	default:
 		t.Done(t)
 	}
 }

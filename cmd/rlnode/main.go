@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	_ "time/tzdata" // calendar windows must work in an image with no files
 
 	"github.com/spf13/cobra"
 

@@ -8,8 +8,6 @@ import (
 
 	"github.com/rlnode/rlnode/internal/clock"
 
-	_ "time/tzdata"
-
 	"github.com/rlnode/rlnode/bucket"
 )
 

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	_ "time/tzdata" // An operator may name a zone in the limits file at any time, and a program whose image has none must follow.
 
 	"github.com/rlnode/rlnode/bucket"
 )

@@ -47,7 +47,7 @@ type KeyUsage struct {
 	// WindowStart and WindowEnd are set for a fixed window, unless it waits for its first charge.
 	WindowStart time.Time `json:"window_start,omitzero"`
 	WindowEnd   time.Time `json:"window_end,omitzero"`
-	// Previous is what Used was at the end of the fixed window before this one.
+	// Previous is what was charged in the fixed window before this one.
 	Previous    int64     `json:"previous"`
 	PausedUntil time.Time `json:"paused_until,omitzero"` // set while the key is paused or banned
 }

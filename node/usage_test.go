@@ -95,7 +95,7 @@ func TestUsageFollowsABillingMonth(t *testing.T) {
 	clock.Advance(20 * 24 * time.Hour)
 	want(api.KeyUsage{Key: "t7", Used: 1500, Debt: 500, Previous: 2500}, api.KeyUsage{Key: "quiet", Previous: 117})
 	clock.Advance(month(time.March).Sub(clock.Now()))
-	want(api.KeyUsage{Key: "t7", Used: 500, Previous: 1500})
+	want(api.KeyUsage{Key: "t7", Used: 500}) // January's total has had the debt.
 	clock.Advance(month(time.May).Sub(clock.Now()))
 	wantListed(t, n, api.UsageRequest{Limit: "plan"})
 }

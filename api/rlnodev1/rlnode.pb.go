@@ -2599,7 +2599,7 @@ type KeyUsage struct {
 	Debt          int64                  `protobuf:"varint,5,opt,name=debt,proto3" json:"debt,omitempty"`                                 // the part of used that later windows or refills must pay off
 	WindowStart   *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=window_start,json=windowStart,proto3" json:"window_start,omitempty"` // of a fixed window, unless it waits for its first charge
 	WindowEnd     *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=window_end,json=windowEnd,proto3" json:"window_end,omitempty"`
-	Previous      int64                  `protobuf:"varint,8,opt,name=previous,proto3" json:"previous,omitempty"` // what used was at the end of the fixed window before this one
+	Previous      int64                  `protobuf:"varint,8,opt,name=previous,proto3" json:"previous,omitempty"` // what was charged in the fixed window before this one
 	PausedUntil   *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=paused_until,json=pausedUntil,proto3" json:"paused_until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -116,7 +116,7 @@ func (s *state) merge(o *state) {
 	case s.spec.Rule.Algorithm == bucket.Sliding:
 		s.log = higher(s.log, o.log)
 	case s.spec.aligned() || s.windowOpen() && o.windowOpen():
-		s.window = window{max(s.start, o.start), max(s.end, o.end), max(s.used, o.used), max(s.debt, o.debt)}
+		s.window = window{max(s.start, o.start), max(s.end, o.end), max(s.used, o.used), max(s.debt, o.debt), max(s.carried, o.carried)}
 	case o.windowOpen():
 		s.window = o.window
 	}

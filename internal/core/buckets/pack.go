@@ -11,6 +11,7 @@ const (
 	tokenBytes    = 16 // fullAt
 	windowBytes   = 32 // start, end, used, debt
 	previousBytes = 16 // total, until; they follow a window only once it has needed them
+	carriedBytes  = 8  // and this follows them, likewise
 	logHeader     = 10 // the total and the number of marks; then room for marks
 	firstMarks    = 2
 )
@@ -49,6 +50,9 @@ func (s *state) unpack(value []byte) {
 		if len(value) > windowBytes {
 			s.previous = previous{total: word(value, 4), until: word(value, 5)}
 		}
+		if len(value) > windowBytes+previousBytes {
+			s.carried = word(value, 6)
+		}
 	case bucket.Sliding:
 		size := int(binary.LittleEndian.Uint16(value[8:])) * markBytes
 		s.log = log{total: word(value, 0), marks: value[logHeader:][:size]}
@@ -70,6 +74,9 @@ func (s *state) pack(value []byte) {
 		if setWord(value, 3, s.debt); len(value) > windowBytes {
 			setWord(value, 4, s.previous.total)
 			setWord(value, 5, s.previous.until)
+		}
+		if len(value) > windowBytes+previousBytes {
+			setWord(value, 6, s.carried)
 		}
 	case bucket.Sliding:
 		setWord(value, 0, s.log.total)

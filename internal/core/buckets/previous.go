@@ -5,30 +5,31 @@ import "time"
 // historyShare is the share of the cap up to which a limit keeps its totals when memory is short.
 const historyShare = 32
 
-// previous is what a fixed window had used when it ended. It is kept for as long
-// as the next window lasts, so that a period can be billed after its end. No
-// decision depends on it, so it is the first thing to go when memory is short.
+// previous is what was charged in a fixed window that has ended. It is kept for as long
+// as the next window lasts, so that a period can be billed after its end. No decision
+// depends on it, so unless its limit is durable it is the first thing to go when memory is short.
 type previous struct {
 	total int64
 	until int64 // in the window's terms
 }
 
-// rememberWindow notes the total of the window before the one that holds t. The
-// open window ended at end, and carries so much debt into the ones that follow.
-func (s *state) rememberWindow(end, t, carried int64) {
-	_, next := s.spec.windowAt(end)
-	if t < next {
-		s.previous = previous{total: s.used, until: next}
-		return
+// rememberWindow notes the total of the window before the one that holds t. The open window ended at end.
+func (s *state) rememberWindow(end, t int64) {
+	s.previous = previous{}
+	if _, next := s.spec.windowAt(end); t < next {
+		s.previous = previous{total: max(s.used-s.carried, 0), until: next}
 	}
-	if s.previous = (previous{}); carried <= 0 {
-		return
+}
+
+// historySize returns the size of a value that has room for all that a listing takes from a fixed window.
+func (s *state) historySize() int {
+	switch {
+	case s.carried > 0:
+		return windowBytes + previousBytes + carriedBytes
+	case s.previous.total > 0:
+		return windowBytes + previousBytes
 	}
-	skipped, start := s.windowsBetween(end, t)
-	if total := carried - product(max(skipped-1, 0), s.spec.Rule.Amount); total > 0 {
-		s.previous.total = total
-		_, s.previous.until = s.spec.windowAt(start)
-	}
+	return 0
 }
 
 // expirePrevious forgets a total once a whole window has passed with nothing used.
@@ -59,9 +60,10 @@ func (p previous) later(o previous) previous {
 // keepsHistory reports whether there is memory to spare for the totals of spec's windows that have ended.
 // A large limit's give way well before any limit is refused a new key. A small limit's stay until just
 // before small limits are, so that a flood of another's keys does not cost it a bill.
+// A durable limit's never do: it is refused new keys instead, which shows.
 func (reg *Registry) keepsHistory(spec *Spec) bool {
 	used := reg.bytes.Load()
-	if used < reg.maxBytes/4*3 {
+	if used < reg.maxBytes/4*3 || spec.Rule.Durable {
 		return true
 	}
 	l, ok := reg.byName.Load(spec.Name)

@@ -155,12 +155,15 @@ func (l *log) append(dst []byte, now clock.Instant) []byte {
 
 // appendMore appends nothing for a bucket that has none of those parts.
 func (s *state) appendMore(dst []byte) []byte {
-	past, struck := s.previous.total > 0, s.extra != nil && s.extra.strikes.total > 0
-	if !s.superseded && !past && !struck {
+	past, struck, carries := s.previous.total > 0, s.extra != nil && s.extra.strikes.total > 0, s.carried > 0
+	if !s.superseded && !past && !struck && !carries {
 		return dst
 	}
-	if dst = codec.Flags(dst, s.superseded, past, struck); past {
+	if dst = codec.Flags(dst, s.superseded, past, struck, carries); past {
 		dst = codec.Int(codec.Uint(dst, uint64(s.previous.total)), sum(s.previous.until, -s.windowOrigin()))
+	}
+	if carries {
+		dst = codec.Uint(dst, uint64(s.carried))
 	}
 	if struck {
 		dst = s.extra.strikes.append(dst, s.now)
@@ -300,11 +303,14 @@ func (l *log) read(in *codec.Reader, room []byte, written clock.Instant) {
 }
 
 func (r *recordReader) readMore(in *codec.Reader, st *state) {
-	var past, struck bool
-	if in.Flags(&st.superseded, &past, &struck); past {
+	var past, struck, carries bool
+	if in.Flags(&st.superseded, &past, &struck, &carries); past {
 		st.previous = previous{total: readAtMost(in, maxUnits), until: sum(in.Int(), st.windowOrigin())}
 	}
-	if past && (st.spec.Rule.Algorithm != bucket.Fixed || st.spec.capacity == 0) {
+	if carries {
+		st.carried = readAtMost(in, maxUnits)
+	}
+	if (past || carries) && (st.spec.Rule.Algorithm != bucket.Fixed || st.spec.capacity == 0) {
 		in.Fail()
 	}
 	if !struck {

@@ -162,9 +162,14 @@ func TestThePreviousTotalIsThatOfTheWindowBefore(t *testing.T) {
 		want(2*time.Hour-1, 0, 7)
 		s.at(3 * time.Hour).charge(35).granted()
 		want(3*time.Hour, 35, 0)
-		want(5*time.Hour, 15, 25)
-		want(7*time.Hour, 0, 5)
-		want(8*time.Hour, 0, 0)
+		want(4*time.Hour, 25, 35)
+		s.charge(3).granted()
+		want(5*time.Hour, 18, 3) // Debt is in the total of the window that made it, and of no other.
+		s.do(Op{Kind: Reset}).granted()
+		s.charge(34).granted()
+		want(6*time.Hour, 24, 34)
+		want(8*time.Hour, 4, 0)
+		want(9*time.Hour, 0, 0)
 		if s.Len() != 0 {
 			t.Error("the bucket stays")
 		}
@@ -188,9 +193,17 @@ func TestPreviousTotalsMakeRoomForNewKeys(t *testing.T) {
 	}
 }
 
-func TestAFloodOfAnotherLimitLeavesASmallOnesPreviousTotals(t *testing.T) {
-	const tenants = 100
-	s, bill, flood := newShelf(1<<20, 16), mustSpec(t, "bill", bucket.FixedWindow(5, time.Hour)), mustSpec(t, "api", bucket.TokenBucket(1, day, 0))
+func TestAFloodOfAnotherLimitLeavesPreviousTotals(t *testing.T) {
+	t.Run("of a small limit", func(t *testing.T) { floodBesideBills(t, 100, bucket.FixedWindow(5, time.Hour)) })
+	t.Run("of a large one that is durable", func(t *testing.T) {
+		rule := bucket.FixedWindow(5, time.Hour)
+		rule.Durable = true
+		floodBesideBills(t, 2000, rule)
+	})
+}
+
+func floodBesideBills(t *testing.T, tenants int, rule bucket.Rule) {
+	s, bill, flood := newShelf(1<<20, 16), mustSpec(t, "bill", rule), mustSpec(t, "api", bucket.TokenBucket(1, day, 0))
 	for n := range tenants {
 		s.take(bill, n, origin)
 	}

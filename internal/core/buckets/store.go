@@ -78,8 +78,8 @@ func (s *store) save(at *place, st *state) {
 	}
 	if logRoom(at) < st.log.len() {
 		s.growLog(at, st)
-	} else if st.previous.total > 0 && len(at.entry.Value()) == windowBytes && s.registry.keepsHistory(st.spec) {
-		s.resize(at, windowBytes+previousBytes)
+	} else if size := st.historySize(); size > 0 && size > len(at.entry.Value()) && s.registry.keepsHistory(st.spec) {
+		s.resize(at, size)
 	}
 	st.pack(at.entry.Value())
 	if st.extra != nil {

@@ -17,6 +17,7 @@ type window struct {
 	start, end int64
 	used       int64
 	debt       int64 // how much of used was charged beyond the amount
+	carried    int64 // how much of used is the debt of earlier windows; only a listing needs it
 }
 
 // skewAllowance is how long the end of an aligned window is remembered, so
@@ -124,7 +125,7 @@ func (s *state) rollWindow(t int64) {
 	s.endHolds()
 	amount := s.spec.Rule.Amount
 	carried := min(s.debt, s.used-amount)
-	if s.rememberWindow(end, t, carried); carried > 0 {
+	if s.rememberWindow(end, t); carried > 0 {
 		var skipped int64
 		skipped, t = s.windowsBetween(end, t)
 		carried -= product(max(skipped, 0), amount)
@@ -134,7 +135,7 @@ func (s *state) rollWindow(t int64) {
 		s.window = s.closedWindow()
 		return
 	}
-	s.used, s.debt = carried, max(carried-amount, 0)
+	s.used, s.debt, s.carried = carried, max(carried-amount, 0), carried
 	s.start, s.end = s.spec.windowAt(t)
 }
 

@@ -50,8 +50,8 @@ type Limiter interface {
 
 	// Throttle lowers a limit to factor (above 0, at most 1) of its rule for
 	// d (at most an hour), fleet-wide: for req.Key, or for every key if that
-	// is empty. It replaces this process's earlier throttle of the same key;
-	// among processes the lowest applies. A token bucket's burst shrinks with
+	// is empty. It replaces this program's earlier throttle of the same key;
+	// beside those of others, the lowest applies. A token bucket's burst shrinks with
 	// its rate and the bucket stays as full in proportion, so a drained key
 	// slows down and does not stall.
 	Throttle(ctx context.Context, req Request, factor float64, d time.Duration) error

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/core/ops"
 )
 
 // Health configures an [Adaptive]. It needs Name, and Latency or ErrorRate.
@@ -124,7 +125,7 @@ func (a *Adaptive) Run(ctx context.Context) error {
 			continue
 		}
 		attempt, cancel := context.WithTimeout(ctx, feedbackTimeout)
-		err := a.limiter.Throttle(attempt, req, factor, throttleLife*a.cfg.Interval)
+		err := a.limiter.Throttle(ops.WithSetter(attempt, ops.Setter{Part: ops.Adaptive}), req, factor, throttleLife*a.cfg.Interval)
 		cancel()
 		if err != nil && !failing && ctx.Err() == nil {
 			a.cfg.Logger.Warn("could not adapt a limit; trying again each interval", "limit", a.cfg.Name, "error", err)

@@ -83,6 +83,20 @@ func TestAdaptiveTightensTheFleetAndRecovers(t *testing.T) {
 	})
 }
 
+func TestAdaptiveLeavesItsProgramsThrottleAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, "limits: {db: {token_bucket: 100/s}}")
+		if err := n.Throttle(t.Context(), bucket.Request{Limit: "db"}, 0.3, time.Hour); err != nil {
+			t.Fatal(err)
+		}
+		a := runAdaptive(t.Context(), t, n)
+		report(a, 1, 100, 0, io.EOF)
+		wantRate(t, n, "db", 30)
+		report(a, 20, 100, 0, io.EOF)
+		wantRate(t, n, "db", 20)
+	})
+}
+
 func TestAdaptiveWaitsForEnoughReports(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := runAdaptive(t.Context(), t, startNode(t, "limits: {db: {token_bucket: 100/s}}"))

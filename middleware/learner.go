@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/core/ops"
 	"github.com/rlnode/rlnode/middleware/internal/provider"
 )
 
@@ -170,6 +171,7 @@ func (l *learner) throttle(ctx context.Context, s *observation, req bucket.Reque
 	if !lower && (factor >= 1-tolerance || s.until.Sub(now) > l.memory/2) {
 		return nil
 	}
+	ctx = ops.WithSetter(ctx, ops.Setter{Part: ops.Transport})
 	if s.unlocked(func() { err = l.limiter.Throttle(ctx, req, factor, l.memory) }); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/core/ops"
 	"github.com/rlnode/rlnode/internal/limitsfile"
 )
 
@@ -152,7 +153,8 @@ func (s *Server) throttle(ctx context.Context, a args) error {
 	if err := a.Validate(); err != nil {
 		return err
 	}
-	return s.node.Throttle(ctx, a.Request, a.factor, a.period)
+	by := ops.Setter{Caller: a.caller.Name, Wall: time.Now().UnixNano()}
+	return s.node.Throttle(ops.WithSetter(ctx, by), a.Request, a.factor, a.period)
 }
 
 func (s *Server) renew(ctx context.Context, a args) (bucket.Decision, error) {

@@ -80,7 +80,7 @@ func TestNoRequestOfAStreamReachesAnothersLimit(t *testing.T) {
 				}
 			}
 			req := &bucket.Request{Limit: limit, Rule: rule}
-			throttle := sure(policy.New(someClient).Throttle(req, 0.5, time.Minute, 1))
+			throttle := sure(policy.New(someClient).Throttle(req, ops.Setter{}, 0.5, time.Minute, 1))
 			refused := forbidden(func(to *protocol.Peer) { to.Send(protocol.Settings, throttle) })
 			if spec, _, _ := m.cfg.Policy.Resolve(req); refused != (limit == "b-api") || refused != (spec.Rule.Amount == 10) {
 				t.Errorf("a throttle of %s, relayed %t: forbidden is %t, and the amount %d", limit, relayed, refused, spec.Rule.Amount)

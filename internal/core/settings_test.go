@@ -31,7 +31,9 @@ func TestAClientChangesOnlyItsOwnThrottles(t *testing.T) {
 		}
 		return delta
 	}
-	throttle := func(p *policy.Policy, factor float64) []byte { return made(p.Throttle(req, factor, time.Minute, now)) }
+	throttle := func(p *policy.Policy, factor float64) []byte {
+		return made(p.Throttle(req, ops.Setter{}, factor, time.Minute, now))
+	}
 	anns, bobs := policy.New(ann), policy.New(bob)
 	first, lift := throttle(anns, 0.5), throttle(anns, 1)
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/core/buckets"
+	"github.com/rlnode/rlnode/internal/core/ops"
 	"github.com/rlnode/rlnode/internal/core/roster"
 )
 
@@ -120,7 +121,7 @@ func (c *Caller) Throttle(ctx context.Context, req bucket.Request, factor float6
 	if err := c.mayThrottle(req.Limit); err != nil {
 		return err
 	}
-	delta, err := c.Policy.Throttle(&req, factor, d, c.Clock.Now())
+	delta, err := c.Policy.Throttle(&req, ops.SetterIn(ctx), factor, d, c.Clock.Now())
 	if err != nil {
 		return err
 	}

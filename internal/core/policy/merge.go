@@ -152,8 +152,8 @@ func (p *Policy) MergeFromClient(id uint64, data []byte, now clock.Instant) (cha
 	if len(sets) > 0 {
 		return false, fmt.Errorf("overrides and scales: %w", bucket.ErrForbidden)
 	}
-	own := setterOf(id)
-	if slices.ContainsFunc(lowerings, func(t throttle) bool { return t.setter != own }) {
+	own := nameOfProcess(id)
+	if slices.ContainsFunc(lowerings, func(t throttle) bool { return t.setter&^partBits != own }) {
 		return false, fmt.Errorf("another process's throttle: %w", bucket.ErrForbidden)
 	}
 	return p.Merge(data, now)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/clock"
+	"github.com/rlnode/rlnode/internal/core/ops"
 )
 
 func merge(p *Policy, data []byte) bool { return ok(p.Merge(data, start)) }
@@ -42,7 +43,7 @@ func TestMergesAgreeInAnyOrder(t *testing.T) {
 			case 0:
 				deltas = append(deltas, ok(p.SetScale(limit, float64(1+random.IntN(3)), wall)))
 			case 1:
-				deltas = append(deltas, ok(p.Throttle(&bucket.Request{Limit: limit, Key: key}, 1-random.Float64(), time.Minute, start)))
+				deltas = append(deltas, ok(p.Throttle(&bucket.Request{Limit: limit, Key: key}, ops.Setter{}, 1-random.Float64(), time.Minute, start)))
 			default:
 				deltas = append(deltas, ok(p.SetOverride(limit, key, rule, wall)))
 			}
@@ -90,11 +91,11 @@ func TestThrottles(t *testing.T) {
 	all, one := bucket.Request{Limit: "api"}, bucket.Request{Limit: "api", Key: "k"}
 	const theirs = 5 * start // b's clock has another origin
 
-	long := ok(a.Throttle(&all, 0.1, time.Hour, start))
-	short := ok(a.Throttle(&all, 0.5, 10*time.Second, start))
+	long := ok(a.Throttle(&all, ops.Setter{}, 0.1, time.Hour, start))
+	short := ok(a.Throttle(&all, ops.Setter{}, 0.5, 10*time.Second, start))
 	wantAmount(t, a, one, 50)
-	ok(b.Throttle(&one, 0.2, time.Second, theirs))
-	ok(b.Throttle(&all, 0.8, 20*time.Second, theirs))
+	ok(b.Throttle(&one, ops.Setter{}, 0.2, time.Second, theirs))
+	ok(b.Throttle(&all, ops.Setter{}, 0.8, 20*time.Second, theirs))
 	ok(b.Merge(short, theirs))
 	wantAmount(t, b, one, 20)
 	wantAmount(t, b, all, 50)
@@ -122,7 +123,7 @@ func TestThrottles(t *testing.T) {
 	if joiner.Expire(start.Add(3*time.Second-1)) || !joiner.Expire(start.Add(3*time.Second)) {
 		t.Error("a throttle does not travel as the time that it has left")
 	}
-	ok(a.Throttle(&all, 1, time.Second, start))
+	ok(a.Throttle(&all, ops.Setter{}, 1, time.Second, start))
 	wantAmount(t, a, one, 100)
 }
 
@@ -132,16 +133,16 @@ func TestWrongSettingsChangeNothing(t *testing.T) {
 	second := func(_ []byte, err error) error { return err }
 	for _, factor := range []float64{0, -1, math.NaN(), math.Inf(1)} {
 		wantField(t, second(p.SetScale("api", factor, 0)), "factor")
-		wantField(t, second(p.Throttle(api, factor, time.Second, start)), "factor")
+		wantField(t, second(p.Throttle(api, ops.Setter{}, factor, time.Second, start)), "factor")
 	}
-	wantField(t, second(p.Throttle(api, 0.5, 0, start)), "for")
-	wantField(t, second(p.Throttle(api, 0.5, time.Hour+1, start)), "for")
-	wantField(t, second(p.Throttle(&bucket.Request{Limit: "nope"}, 0.5, time.Second, start)), "limit")
+	wantField(t, second(p.Throttle(api, ops.Setter{}, 0.5, 0, start)), "for")
+	wantField(t, second(p.Throttle(api, ops.Setter{}, 0.5, time.Hour+1, start)), "for")
+	wantField(t, second(p.Throttle(&bucket.Request{Limit: "nope"}, ops.Setter{}, 0.5, time.Second, start)), "limit")
 	wantField(t, second(p.SetScale("", 2, 0)), "limit")
 	wantField(t, second(p.SetOverride("api", string(make([]byte, 2000)), perSecond(1), 0)), "key")
 	wantField(t, second(p.SetOverride("api", "k", perSecond(-1), 0)), "sliding_window")
 
-	data := append(ok(from.Throttle(api, 0.5, time.Second, start)), ok(from.SetScale("api", 9, 0))...)
+	data := append(ok(from.Throttle(api, ops.Setter{}, 0.5, time.Second, start)), ok(from.SetScale("api", 9, 0))...)
 	if _, err := p.MergeFromClient(1, data, start); !errors.Is(err, bucket.ErrForbidden) {
 		t.Errorf("a client's scale: got %v", err)
 	}
@@ -177,7 +178,7 @@ func TestSettingsAreBounded(t *testing.T) {
 func TestThrottlesAreBounded(t *testing.T) {
 	p := newPolicy(t, 1)
 	throttle := func(key int, now clock.Instant) error {
-		_, err := p.Throttle(&bucket.Request{Limit: "api", Key: strconv.Itoa(key)}, 0.5, time.Second, now)
+		_, err := p.Throttle(&bucket.Request{Limit: "api", Key: strconv.Itoa(key)}, ops.Setter{}, 0.5, time.Second, now)
 		return err
 	}
 	for i := range maxThrottles + 1 {
@@ -187,7 +188,7 @@ func TestThrottlesAreBounded(t *testing.T) {
 	}
 	wantField(t, throttle(-1, start), "throttle")
 	for i := range wholeLimitRoom + 1 {
-		_, err := p.Throttle(&bucket.Request{Limit: strconv.Itoa(i), Rule: perSecond(9)}, 0.5, time.Second, start)
+		_, err := p.Throttle(&bucket.Request{Limit: strconv.Itoa(i), Rule: perSecond(9)}, ops.Setter{}, 0.5, time.Second, start)
 		if (err == nil) != (i < wholeLimitRoom) {
 			t.Fatalf("whole limit %d, with no room for another key: %v", i, err)
 		}
@@ -204,7 +205,7 @@ func FuzzMerge(f *testing.F) {
 	f.Add(ok(from.SetOverride("api", "k", perSecond(1), 5)))
 	f.Add(ok(from.SetOverride("login", "k", perSecond(1), 5)))
 	f.Add(ok(from.SetScale("api", 2, 5)))
-	f.Add(ok(from.Throttle(&bucket.Request{Limit: "api", Key: "k"}, 0.5, time.Second, start)))
+	f.Add(ok(from.Throttle(&bucket.Request{Limit: "api", Key: "k"}, ops.Setter{}, 0.5, time.Second, start)))
 	f.Add(everything(from, start))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		p, q := newPolicy(t, 1), New(3)
@@ -218,4 +219,40 @@ func FuzzMerge(f *testing.F) {
 		p.List()
 		resolve(t, p, bucket.Request{Limit: "api", Key: "k"})
 	})
+}
+
+func TestASetterReplacesOnlyItsOwnThrottle(t *testing.T) {
+	a, b, all := newPolicy(t, 1), newPolicy(t, 2), bucket.Request{Limit: "api"}
+	set := func(p *Policy, by ops.Setter, factor float64) []byte {
+		return ok(p.Throttle(&all, by, factor, time.Minute, start))
+	}
+	exchange := func(want int64) {
+		t.Helper()
+		merge(a, everything(b, start))
+		merge(b, everything(a, start))
+		wantAmount(t, a, all, want)
+		wantAmount(t, b, all, want)
+	}
+	ann := func(wall time.Duration) ops.Setter { return ops.Setter{Caller: "ann", Wall: int64(wall)} }
+	set(a, ann(time.Hour), 0.1)
+	set(a, ops.Setter{Caller: "bob", Wall: int64(2 * time.Hour)}, 0.9)
+	set(a, ops.Setter{}, 0.8)
+	set(a, ops.Setter{Part: ops.Adaptive}, 1)
+	exchange(10)
+	set(b, ann(time.Minute), 1) // on another node, whose clock is behind
+	exchange(80)
+	set(a, ann(3*time.Hour), 0.2)
+	set(a, ann(3*time.Hour), 0.3)
+	set(b, ann(4*time.Hour), 0.4) // which has heard of neither
+	exchange(40)
+	set(a, ann(0), 0.5)
+	set(b, ann(0), 0.6) // at once
+	exchange(60)
+
+	client := newPolicy(t, 3)
+	ok(a.MergeFromClient(3, set(client, ops.Setter{Part: ops.Transport}, 0.3), start))
+	if _, err := a.MergeFromClient(3, set(client, ann(5*time.Hour), 0.1), start); !errors.Is(err, bucket.ErrForbidden) {
+		t.Errorf("a client's throttle in a caller's name: %v", err)
+	}
+	exchange(30)
 }

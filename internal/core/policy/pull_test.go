@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rlnode/rlnode/bucket"
+	"github.com/rlnode/rlnode/internal/core/ops"
 )
 
 // pullAll makes one pass, and returns the size of each page. between runs after each but the last.
@@ -54,7 +55,7 @@ func TestAPullBringsAllThatTheOtherHadAtItsStart(t *testing.T) {
 				merge(a, delta)
 			}
 		}
-		ok(b.Throttle(&bucket.Request{Limit: "api"}, 0.5, time.Minute, start))
+		ok(b.Throttle(&bucket.Request{Limit: "api"}, ops.Setter{}, 0.5, time.Minute, start))
 		had, theirs := everything(a, start), everything(b, start)
 		pullAll(t, a, b, 1+random.IntN(500), func(page *Page) { merge(a, page.Records) }, func() { change(b) })
 		if merge(a, theirs) || merge(a, had) {

@@ -13,6 +13,7 @@ import (
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/clock"
 	"github.com/rlnode/rlnode/internal/core/buckets"
+	"github.com/rlnode/rlnode/internal/core/ops"
 )
 
 const start = clock.Instant(time.Hour)
@@ -99,7 +100,7 @@ func TestPrecedence(t *testing.T) {
 	wantAmount(t, p, acme, 400)
 	ok(p.SetScale("api", 2, 0))
 	wantAmount(t, p, acme, 800)
-	ok(p.Throttle(&acme, 0.25, time.Second, start))
+	ok(p.Throttle(&acme, ops.Setter{}, 0.25, time.Second, start))
 	wantAmount(t, p, acme, 200)
 	wantAmount(t, p, bucket.Request{Limit: "api"}, 200)
 	ok(p.SetOverride("api", "", perSecond(7), 0))
@@ -147,7 +148,7 @@ func TestHashedKeys(t *testing.T) {
 	wantAmount(t, p, bucket.Request{Limit: "login", Key: "root@example.com"}, 20)
 
 	delta := ok(p.SetOverride("login", ann.Key, perSecond(30), 0))
-	delta = append(delta, ok(p.Throttle(&ann, 0.5, time.Second, start))...)
+	delta = append(delta, ok(p.Throttle(&ann, ops.Setter{}, 0.5, time.Second, start))...)
 	wantAmount(t, p, ann, 15)
 	_, _, err := p.Resolve(&bucket.Request{Limit: "login", Key: hash})
 	wantField(t, err, "key") // a caller cannot pose as the hash

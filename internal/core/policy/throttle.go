@@ -1,8 +1,6 @@
 package policy
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
 	"math"
 	"slices"
 	"strings"
@@ -14,6 +12,7 @@ import (
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/clock"
 	"github.com/rlnode/rlnode/internal/core/codec"
+	"github.com/rlnode/rlnode/internal/core/ops"
 )
 
 const (
@@ -31,19 +30,12 @@ const (
 // target is what a throttle lowers. The key is as resolved; empty for every key.
 type target struct{ limit, key string }
 
-// throttle is one process's lowering of one target. A higher serial replaces it.
+// throttle is one [ops.Setter]'s lowering of one target. A higher serial replaces it.
 type throttle struct {
 	target
 	setter, serial uint64
 	factor         float64
 	until, forget  clock.Instant
-}
-
-// setterOf names the process id in its throttles. Every client is sent them
-// all, and a client states its own ID, so the name must not give the ID away.
-func setterOf(id uint64) uint64 {
-	sum := sha256.Sum256(binary.LittleEndian.AppendUint64(nil, id))
-	return binary.LittleEndian.Uint64(sum[:])
 }
 
 type throttles struct {
@@ -73,7 +65,7 @@ func (ts *throttles) find(at target, setter uint64) *throttle {
 
 // Throttle does the work of bucket.Limiter.Throttle in this process, and
 // returns the change for [Policy.Merge]. A factor of 1 lifts the earlier throttle.
-func (p *Policy) Throttle(req *bucket.Request, factor float64, d time.Duration, now clock.Instant) (delta []byte, err error) {
+func (p *Policy) Throttle(req *bucket.Request, by ops.Setter, factor float64, d time.Duration, now clock.Instant) (delta []byte, err error) {
 	spec, key, err := p.Resolve(req)
 	switch {
 	case err != nil:
@@ -86,12 +78,14 @@ func (p *Policy) Throttle(req *bucket.Request, factor float64, d time.Duration, 
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	t := throttle{
-		target: target{spec.Name, strings.Clone(key)}, setter: setterOf(p.self), serial: p.throttles.serial + 1,
+		target: target{spec.Name, strings.Clone(key)}, setter: nameOfSetter(by, p.self),
 		factor: factor, until: now.Add(d), forget: now.Add(d + linger),
 	}
+	last := p.throttles.serial
 	if old := p.throttles.find(t.target, t.setter); old != nil {
-		t.forget = max(t.forget, old.forget)
+		t.forget, last = max(t.forget, old.forget), max(last, old.serial)
 	}
+	t.serial = serialAfter(last, by.Wall, p.self)
 	if _, err := p.applyThrottle(t, now); err != nil {
 		return nil, err
 	}

@@ -379,6 +379,12 @@ func TestIDsCountTowardTheMemoryCapAndLeaveRoomForKeys(t *testing.T) {
 	if !check(t, n, known).Repeated || !check(t, n, plain).Allowed {
 		t.Error("a known ID or a new key was refused")
 	}
+	other := bucket.Request{Limit: "orders", Rule: req.Rule}
+	for i := range maxMemory / 10_000 {
+		if other.ID = fmt.Sprint(i); !check(t, n, other).Allowed {
+			t.Fatalf("another limit had room for %d IDs", i)
+		}
+	}
 	clock.Advance(bucket.RememberIDsFor)
 	for range 40 {
 		clock.Advance(50 * time.Millisecond)

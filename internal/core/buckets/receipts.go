@@ -117,19 +117,6 @@ func (p *Partition) clearReceipts(table int) {
 // Receipts returns the number of request IDs that the partition remembers.
 func (p *Partition) Receipts() int { return p.receipts[0].len() + p.receipts[1].len() }
 
-func (reg *Registry) countReceipts(n int) {
-	if bytes := int64(n) * receiptBytes; n != 0 {
-		reg.receipts.Add(bytes)
-		reg.count(bytes, bytes)
-	}
-}
-
-// admitsReceipt reports whether the memory cap allows another request ID. IDs get half
-// of it at most, and stop before keys do, so a flood of them does not stop plain checks.
-func (reg *Registry) admitsReceipt() bool {
-	return reg.receipts.Load() < reg.maxBytes/2 && reg.bytes.Load() < reg.maxBytes-reg.maxBytes/16
-}
-
 // stands reports whether r answers op, whose bucket has the extra x. A permit that
 // has been freed is not handed out again: its repeat has to fit like any other.
 func (r *receipt) stands(op *Op, x *extra) bool {
@@ -161,7 +148,9 @@ func (p *Partition) applyOnce(op *Op, now clock.Instant, res *Result) {
 			res.Valid = h.expiry.Sub(p.now)
 		}
 		return
-	case r == nil && !p.registry.admitsReceipt():
+	}
+	ration, room := p.registry.roomForReceipt(op.Spec, p.now)
+	if r == nil && !room {
 		*res = Result{Status: Refused, Reason: bucket.OutOfMemory, Note: TooManyIDs}
 		return
 	}
@@ -174,7 +163,9 @@ func (p *Partition) applyOnce(op *Op, now clock.Instant, res *Result) {
 		made.calls += r.calls // the last word on an earlier call must not free this permit
 	}
 	queue.keep()
-	p.registry.countReceipts(1)
+	if p.registry.countReceipts(1); ration != nil {
+		ration.bytes.Add(receiptBytes)
+	}
 }
 
 // FirstHold returns the hold of the call that op repeats.

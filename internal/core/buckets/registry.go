@@ -33,6 +33,7 @@ type Registry struct {
 	side  atomic.Int64 // the part of bytes in rules, extras and receipts
 
 	receipts atomic.Int64 // the part of bytes in receipts
+	rations  rations
 
 	mu     sync.Mutex // held to add and remove rules and limits
 	free   []uint32   // unused numbers

@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/rlnode/rlnode/internal/clock"
@@ -65,8 +66,8 @@ func (b *Inbox) Flush() {
 		if l := f.calls.find(b.responses[i].call); l != nil && l.sends > 0 && (l.state != parked || b.responses[i].out.Fault == 0) {
 			l.Out = b.responses[i].out
 			f.takeResponse(l, b.Now)
-			if l.txn.Wait && l.state == done && f.view != nil && b.Roster > f.view.Number {
-				f.endKeptTurns(l.txn, b.Now)
+			if t := cmp.Or(l.txn.renews, l.txn); t.Wait && l.state == done && f.view != nil && b.Roster > f.view.Number {
+				f.endKeptTurns(t, b.Now)
 			}
 			f.advance(l.txn, b.Now)
 		}

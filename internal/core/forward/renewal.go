@@ -24,8 +24,14 @@ func (f *Forwarder) renewPermits(t *Transaction, now clock.Instant) bool {
 		if l.Out.Note == buckets.Repeated {
 			op.Hold = l.Out.Hold
 		}
+		if l.Degraded { // No owner has this permit, so one that is asked would only call it lost.
+			f.applyLocally(op, now, new(buckets.Result))
+			l.renewedByFallback(now)
+			continue
+		}
 		renewals = append(renewals, Request{Op: op, Hash: l.Hash, Tier: l.Tier})
-		l.Out.Status = buckets.Queued // A caller whose deadline passes now has not been served in time.
+		// A caller whose deadline passes now has not been served in time. And a Renew tells the owner that a turn is in use.
+		l.Out.Status, l.turn = buckets.Queued, turn{}
 	}
 	if renewals == nil {
 		return false
@@ -39,6 +45,10 @@ func (f *Forwarder) renewPermits(t *Transaction, now clock.Instant) bool {
 	return true
 }
 
+func (l *Request) renewedByFallback(now clock.Instant) {
+	l.Asked, l.Out.Valid, l.Degraded = now, l.Op.Spec.Rule.Period, true
+}
+
 // permitsRenewed goes on with the waiter t, whose renewal has ended.
 func (f *Forwarder) permitsRenewed(t *Transaction, now clock.Instant) {
 	renewals := t.renewal.Requests
@@ -50,9 +60,9 @@ func (f *Forwarder) permitsRenewed(t *Transaction, now clock.Instant) {
 		}
 		r := &renewals[0]
 		renewals = renewals[1:]
-		switch l.Out.Status, l.turn = buckets.Granted, (turn{}); { // A Renew tells the owner that the turn is in use.
+		switch l.Out.Status = buckets.Granted; {
 		case r.Degraded:
-			l.Asked, l.Out.Valid, l.Degraded = now, l.Op.Spec.Rule.Period, true
+			l.renewedByFallback(now)
 		case r.granted():
 			l.Asked, l.Out.Valid = r.Asked, r.Out.Valid
 		case r.Out.Fault != 0:

@@ -163,9 +163,7 @@ func (p *Partition) applyOnce(op *Op, now clock.Instant, res *Result) {
 		made.calls += r.calls // the last word on an earlier call must not free this permit
 	}
 	queue.keep()
-	if p.registry.countReceipts(1); ration != nil {
-		ration.bytes.Add(receiptBytes)
-	}
+	p.registry.countNewReceipt(ration)
 }
 
 // FirstHold returns the hold of the call that op repeats.

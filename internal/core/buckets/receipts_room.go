@@ -7,36 +7,51 @@ import (
 	"github.com/rlnode/rlnode/internal/clock"
 )
 
-// This file shares the memory cap among request IDs. They have half of it in common. Once
-// that is full each limit has a ration of a further eighth, so a flood under one limit does not
-// stop the IDs of the rest. All IDs stop before keys do, so that plain checks go on.
+// This file shares the memory cap among request IDs. They have half of it in common. While
+// that is full each limit has a ration, so a flood under one limit does not stop the IDs of the
+// rest. All IDs stop before keys do, so that plain checks go on.
 
-// rationShare is the share of the cap that a limit's ration is, for each time that IDs are remembered.
-// The eighth has room for a flood to take two rations in a row, at each of three holders.
-const rationShare = 64
+// The shares of the cap that an owner gives out as rations, to one limit and to all, in each
+// span for which IDs are remembered. The bound on all goes by what this node has given,
+// and not by what it holds, since copies from other owners are never refused.
+const (
+	rationShare     = 64
+	allRationsShare = 16
+)
 
 // rations are found by the hash of a limit's name, since a limit whose buckets are all full is forgotten.
-type rations [256]ration
+type rations struct {
+	byLimit [256]ration
+	all     ration
+}
 
-// ration counts what the owner has given out in one period. A race may lose a few counts.
-type ration struct{ period, bytes atomic.Int64 }
+// ration counts the bytes given out in one span. A race may lose a few counts.
+type ration struct{ span, bytes atomic.Int64 }
 
-// roomForReceipt reports whether spec's limit may have another request ID, and returns
-// the ration that it must be counted toward, or nil.
-func (reg *Registry) roomForReceipt(spec *Spec, now clock.Instant) (*ration, bool) {
-	used := reg.receipts.Load()
-	switch {
-	case reg.bytes.Load() >= reg.maxBytes-reg.maxBytes/16 || used >= reg.maxBytes/2+reg.maxBytes/8:
-		return nil, false
-	case used < reg.maxBytes/2:
-		return nil, true
-	}
-	r := &reg.rations[spec.Seed%uint64(len(reg.rations))]
-	if period := int64(now) / int64(bucket.RememberIDsFor); period > r.period.Load() {
-		r.period.Store(period)
+func (r *ration) given(now clock.Instant) int64 {
+	if span := int64(now) / int64(bucket.RememberIDsFor); span > r.span.Load() {
+		r.span.Store(span)
 		r.bytes.Store(0)
 	}
-	return r, r.bytes.Load() < reg.maxBytes/rationShare
+	return r.bytes.Load()
+}
+
+// roomForReceipt reports whether spec's limit may have another request ID, and returns
+// the ration that it comes out of, or nil.
+func (reg *Registry) roomForReceipt(spec *Spec, now clock.Instant) (*ration, bool) {
+	if room := reg.bytes.Load() < reg.maxBytes-reg.maxBytes/16; !room || reg.receipts.Load() < reg.maxBytes/2 {
+		return nil, room
+	}
+	r := &reg.rations.byLimit[spec.Seed%uint64(len(reg.rations.byLimit))]
+	return r, r.given(now) < reg.maxBytes/rationShare && reg.rations.all.given(now) < reg.maxBytes/allRationsShare
+}
+
+// countNewReceipt counts one that this node has made as the owner. from may be nil.
+func (reg *Registry) countNewReceipt(from *ration) {
+	if reg.countReceipts(1); from != nil {
+		from.bytes.Add(receiptBytes)
+		reg.rations.all.bytes.Add(receiptBytes)
+	}
 }
 
 func (reg *Registry) countReceipts(n int) {

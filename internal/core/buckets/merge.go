@@ -116,7 +116,8 @@ func (s *state) merge(o *state) {
 	case s.spec.Rule.Algorithm == bucket.Sliding:
 		s.log = higher(s.log, o.log)
 	case s.spec.aligned() || s.windowOpen() && o.windowOpen():
-		s.window = window{max(s.start, o.start), max(s.end, o.end), max(s.used, o.used), max(s.debt, o.debt), max(s.carried, o.carried)}
+		used, own := max(s.used, o.used), max(s.used-s.carried, o.used-o.carried)
+		s.window = window{max(s.start, o.start), max(s.end, o.end), used, max(s.debt, o.debt), used - own}
 	case o.windowOpen():
 		s.window = o.window
 	}

@@ -21,12 +21,13 @@ func (s *state) rememberWindow(end, t int64) {
 	}
 }
 
-// historySize returns the size of a value that has room for all that a listing takes from a fixed window.
-func (s *state) historySize() int {
+// historySize returns the size that a fixed window's value must have for what a listing takes from it, or 0.
+// A total may be left out for memory. Debt may not, or the next total would be wrong.
+func (s *state) historySize(reg *Registry) int {
 	switch {
 	case s.carried > 0:
 		return windowBytes + previousBytes + carriedBytes
-	case s.previous.total > 0:
+	case s.previous.total > 0 && reg.keepsHistory(s.spec):
 		return windowBytes + previousBytes
 	}
 	return 0

@@ -155,7 +155,7 @@ func (l *log) append(dst []byte, now clock.Instant) []byte {
 
 // appendMore appends nothing for a bucket that has none of those parts.
 func (s *state) appendMore(dst []byte) []byte {
-	past, struck, carries := s.previous.total > 0, s.extra != nil && s.extra.strikes.total > 0, s.carried > 0
+	past, struck, carries := s.previous.total > 0, s.extra != nil && s.extra.strikes.total > 0, s.carried > 0 && s.windowOpen()
 	if !s.superseded && !past && !struck && !carries {
 		return dst
 	}

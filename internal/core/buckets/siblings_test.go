@@ -176,6 +176,30 @@ func TestThePreviousTotalIsThatOfTheWindowBefore(t *testing.T) {
 	}
 }
 
+func TestATotalLeavesOutCarriedDebtThroughRefundsAndMerges(t *testing.T) {
+	rule := epochWindow(100, time.Hour)
+	indebted := func() *story {
+		s := newStory(t, rule)
+		s.charge(140).granted()
+		return s.at(time.Hour)
+	}
+	want := func(s *story, total int64) {
+		t.Helper()
+		if row := append(usageOf(s.Partition, s.at(2*time.Hour).now), KeyUsage{})[0]; row.Previous != total {
+			t.Errorf("got %+v, want %d before", row, total)
+		}
+	}
+	s := indebted()
+	s.do(Op{Kind: Refund, Cost: 30}).granted()
+	s.charge(50).granted()
+	want(s, 20)
+
+	s = newStory(t, rule).at(time.Hour)
+	s.charge(70).granted()
+	must(t, s.Merge(indebted().Snapshot(nil, s.now), s.now))
+	want(s, 70)
+}
+
 func TestPreviousTotalsMakeRoomForNewKeys(t *testing.T) {
 	s, spec := newShelf(1<<20, 16), mustSpec(t, "api", bucket.FixedWindow(1, time.Hour))
 	fill := func(from int, now clock.Instant) (keys int) {

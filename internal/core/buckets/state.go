@@ -146,7 +146,6 @@ func (s *state) refund(cost int64) int64 {
 		s.owe(s.owed().minus(s.spec.ticks(cost)))
 	case bucket.Fixed:
 		s.used, s.debt = max(s.used-cost, 0), max(s.debt-cost, 0)
-		s.carried = min(s.carried, s.used)
 	case bucket.Sliding:
 		s.log.refund(cost)
 	}
@@ -163,7 +162,7 @@ func (s *state) forget() {
 			s.endHolds()
 		}
 	}
-	if s.held() == 0 {
+	if s.carried = 0; s.held() == 0 {
 		s.window = window{}
 	}
 }

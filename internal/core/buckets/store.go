@@ -78,7 +78,7 @@ func (s *store) save(at *place, st *state) {
 	}
 	if logRoom(at) < st.log.len() {
 		s.growLog(at, st)
-	} else if size := st.historySize(); size > 0 && size > len(at.entry.Value()) && s.registry.keepsHistory(st.spec) {
+	} else if size := st.historySize(s.registry); size > len(at.entry.Value()) {
 		s.resize(at, size)
 	}
 	st.pack(at.entry.Value())

@@ -17,7 +17,7 @@ type window struct {
 	start, end int64
 	used       int64
 	debt       int64 // how much of used was charged beyond the amount
-	carried    int64 // how much of used is the debt of earlier windows; only a listing needs it
+	carried    int64 // the debt of earlier windows that used began with; only a listing needs it
 }
 
 // skewAllowance is how long the end of an aligned window is remembered, so

@@ -153,7 +153,7 @@ func (s *Server) throttle(ctx context.Context, a args) error {
 	if err := a.Validate(); err != nil {
 		return err
 	}
-	by := ops.Setter{Caller: a.caller.Name, Wall: time.Now().UnixNano()}
+	by := ops.Setter{Caller: cmp.Or(a.caller.Name, clientName), Wall: time.Now().UnixNano()}
 	return s.node.Throttle(ops.WithSetter(ctx, by), a.Request, a.factor, a.period)
 }
 

@@ -85,7 +85,7 @@ export function errorIn(answer, body, status = 400) {
     body.id = "";
     return new DroppedId();
   }
-  if (reason === "unavailable" && !(ownId in body && !body.id)) { // A node that dies now leaves its try charged, and only an ID would show that.
+  if (reason === "unavailable" && outlivesDoubt(body)) { // A node that dies now leaves its try charged, and only an ID would show that.
     return new Undecided(answer.error || reason);
   }
   if (reason === "unavailable" || reason === "out_of_memory") {

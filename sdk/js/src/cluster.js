@@ -204,7 +204,8 @@ function exchange(node, path, body, answerBy, patienceMs, signal) {
         }
         timer = listen();
         if (now - node.heard >= patienceMs) {
-          exchange(node, "/healthz", "", now + patienceMs, Infinity).catch(fail);
+          // The code of a probe's error would pass for the call's, and say that it was never sent.
+          exchange(node, "/healthz", "", now + patienceMs, Infinity).catch(error => fail(error.code ? new Error(error.message) : error));
         }
       }), Math.min(left, patienceMs));
     }

@@ -54,5 +54,5 @@ export function fitKey(key) {
  */
 export function chosenKey(key) {
   const trimmed = key.replace(/^\p{White_Space}+/u, "").trimEnd();
-  return fitKey(trimmed.slice(0, anonymous.length).normalize("NFKD").toLowerCase().startsWith(anonymous) ? anonymous + trimmed : key);
+  return fitKey(trimmed.slice(0, 2 * anonymous.length).normalize("NFKD").toLowerCase().startsWith(anonymous) ? anonymous + trimmed : key);
 }

@@ -42,9 +42,9 @@ test("lets no spelling escape a key form", async t => {
 
 test("lets no spelling reach an anonymous bucket", async t => {
   const limit = randomUUID(), rule = {fixed_window: "1/h", key_form: "email"};
-  const chosen = ["", "", "Anonymous:127.0.0.1", "\x85 anonymous:127.0.0.1", "\uff41nonymou\u017f\uff1a127.0.0.1"];
+  const chosen = ["", "", "\u{1D41A}nonymous:127.0.0.1", "Anonymous:127.0.0.1", "\x85 anonymous:127.0.0.1", "\uff41nonymou\u017f\uff1a127.0.0.1"];
   const get = await serve(t, rateLimit(client, () => [{limit, key: chosen.pop(), rule}]));
-  for (const status of [200, 429, 429, 200, 429]) {
+  for (const status of [200, 429, 429, 429, 200, 429]) {
     assert.equal((await get()).status, status);
   }
 });

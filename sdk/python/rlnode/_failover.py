@@ -75,15 +75,11 @@ class Base:
                 self._home = self._current
 
 
-def _dropped_id(body: JSON) -> bool:
-    return isinstance(body.get("id"), OwnID) and not body["id"]
-
-
 def outlives_doubt(body: JSON) -> bool:
     """Note that a try of body may yet be charged, and report whether it can be sent again. Its ID must then stay, to tell the two for one."""
     if isinstance(body.get("id"), OwnID) and body["id"]:
         body["id"] = str(body["id"])
-    return not _dropped_id(body)
+    return not isinstance(body.get("id"), OwnID)
 
 
 def error_in(answer: JSON, body: JSON, status: int = 400) -> Exception | None:
@@ -92,7 +88,7 @@ def error_in(answer: JSON, body: JSON, status: int = 400) -> Exception | None:
     if reason == "out_of_memory" and isinstance(body.get("id"), OwnID) and body["id"]:
         body["id"] = OwnID()
         return DroppedID()
-    if reason == "unavailable" and not _dropped_id(body):  # A node that dies now leaves its try charged, and only an ID would show that.
+    if reason == "unavailable" and outlives_doubt(body):  # A node that dies now leaves its try charged, and only an ID would show that.
         return Undecided(answer.get("error", reason))
     if reason in ("unavailable", "out_of_memory"):
         return Unavailable(answer.get("error", reason))
@@ -111,11 +107,11 @@ class Call(Generic[T]):
         self.wait_until = time.monotonic() + wait
         self.deadline = self.wait_until + client._timeout
         self.patience = client._attempt_timeout
-        self.tries = 0
+        self.tries, self.probed = 0, False
 
     def begin(self) -> bytes:
         """Choose the node for the next try, and return what to send it."""
-        now, body = time.monotonic(), self.body
+        now, body, self.probed = time.monotonic(), self.body, False
         self.node = self.client._pick(now)
         self.answer_by = min(max(now, self.wait_until) + self.patience, self.deadline)
         if now >= self.deadline:
@@ -137,7 +133,9 @@ class Call(Generic[T]):
     def needs_probe(self) -> bool:
         """Report whether to probe a silent node, since a waiter cannot tell a frozen one from a long queue."""
         self.silence()
-        return time.monotonic() - self.node.heard >= self.patience
+        due = time.monotonic() - self.node.heard >= self.patience
+        self.probed |= due
+        return due
 
     def answered(self, response: Response) -> T:
         try:
@@ -161,7 +159,8 @@ class Call(Generic[T]):
         rounds, rest = divmod(self.tries, len(self.client._nodes))
         pause = 0 if rest else min(0.025 * rounds, 0.25) * random.uniform(1, 2)
         failure = Unavailable(f"no node could decide; the last, {self.node.url}, gave: {str(error) or 'timed out'}")
-        safe = isinstance(error, Undecided | ConnectionRefusedError) or self.may_repeat(failure)
+        unsent = isinstance(error, ConnectionRefusedError) and not self.probed  # A probe's refusal comes after the call was sent.
+        safe = unsent or isinstance(error, Undecided) or self.may_repeat(failure)
         if not safe or now + pause >= self.deadline:
             raise failure from error
         return pause

@@ -31,15 +31,18 @@ type certificates struct {
 // tlsFiles is one reading of the files. It never changes once it is in force.
 type tlsFiles struct {
 	pair        tls.Certificate
-	chain       []*x509.Certificate // of pair
-	authorities []*x509.Certificate // of clients
-	pool        *x509.CertPool      // of authorities; nil if there are none
-	roots       map[string]bool     // authorities, by their bytes
+	chain       []*x509.Certificate  // of pair
+	authorities []*x509.Certificate  // of clients
+	pool        *x509.CertPool       // of authorities; nil if there are none
+	roots       map[rootID]time.Time // when each of authorities ends
 	// tickets has the keys of session tickets. A resumed session brings its old chain
 	// along, so each reading has its own, and makes every client show its certificate anew.
 	tickets  *tls.Config
 	replaced chan struct{} // closed once a newer reading applies
 }
+
+// rootID is what a signature vouches for, and stays the same when an authority is renewed.
+type rootID struct{ subject, key string }
 
 func newCertificates(cfg Config, log *slog.Logger) (*certificates, error) {
 	switch {
@@ -106,9 +109,11 @@ func (f *tlsFiles) readAuthorities(caFile string) error {
 	if err != nil {
 		return fmt.Errorf("client CA: %w", err)
 	}
-	f.authorities, f.pool, f.roots = authorities, pemfile.Pool(authorities), map[string]bool{}
+	f.authorities, f.pool, f.roots = authorities, pemfile.Pool(authorities), map[rootID]time.Time{}
 	for _, root := range authorities {
-		f.roots[string(root.Raw)] = true
+		if id := (rootID{string(root.RawSubject), string(root.RawSubjectPublicKeyInfo)}); root.NotAfter.After(f.roots[id]) {
+			f.roots[id] = root.NotAfter
+		}
 	}
 	return nil
 }
@@ -166,7 +171,14 @@ func hasCertificate(conn *tls.ConnectionState) bool {
 // authority in force. A connection outlives its handshake, whose signatures stay true but whose roots and dates do not.
 func (f *tlsFiles) trustedUntil(conn *tls.ConnectionState) (until time.Time) {
 	for _, chain := range conn.VerifiedChains {
-		if end := firstToEnd(chain).NotAfter; end.After(until) && f.roots[string(chain[len(chain)-1].Raw)] {
+		root := chain[len(chain)-1]
+		end := f.roots[rootID{string(root.RawSubject), string(root.RawSubjectPublicKeyInfo)}]
+		for _, c := range chain[:max(len(chain)-1, 1)] {
+			if c.NotAfter.Before(end) {
+				end = c.NotAfter
+			}
+		}
+		if end.After(until) {
 			until = end
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -133,6 +134,21 @@ func TestReplacingTheClientCAEndsWhatItsCertificatesHaveOpen(t *testing.T) {
 	s.shown.Store(issue(t, "app", newCA))
 	s.get("/v1/members").want(200)
 	eventually(t, "the clients to return", func() bool { return overGRPC() == nil && overGo() == nil })
+}
+
+func TestRenewingTheClientCAEndsNothing(t *testing.T) {
+	t.Parallel()
+	ca := issue(t, "ca", nil)
+	s := startCertified(t, ca)
+	s.get("/v1/members").want(200)
+
+	template := *ca.Leaf
+	template.NotAfter = template.NotAfter.Add(time.Hour)
+	renewed := *ca
+	renewed.Leaf = must(x509.ParseCertificate(must(x509.CreateCertificate(rand.Reader, &template, &template, template.PublicKey, ca.PrivateKey))))
+	writeFile(t, s.caFile, pemOf(&renewed))
+	must(0, s.Reload())
+	s.get("/v1/members").want(200)
 }
 
 // A resumed session would keep the chain that ends at the intermediate, and be turned away each time.

@@ -30,6 +30,9 @@ type Caller struct {
 	Limits []string
 	// Can has some of "check", "adjust", "read", "metrics" and "admin". The last includes the others.
 	Can []string
+	// Suspended makes its tokens and certificate grant nothing, unless another Caller has them, even
+	// where the Config would let them in. Its other fields are then ignored.
+	Suspended bool
 }
 
 // The names of the callers that no [Caller] describes. A Caller's name cannot start as these do.
@@ -86,10 +89,24 @@ func newDirectory(g grants, adminNames []string) (*directory, error) {
 	for _, token := range g.adminTokens {
 		d.byToken[sha256.Sum256([]byte(token))] = ops.Caller{Name: adminName, Can: ops.Admin}
 	}
+	for _, c := range g.callers {
+		if !c.Suspended {
+			continue
+		}
+		for _, token := range c.Tokens {
+			delete(d.byToken, sha256.Sum256([]byte(token)))
+		}
+		if c.Certificate != "" {
+			d.byCertificate[c.Certificate] = ops.Caller{}
+		}
+	}
 	var shared error
 	names, tokenOwners, certificateOwners := map[string]bool{}, map[[sha256.Size]byte]string{}, map[string]string{}
 	for i := range g.callers {
 		c := &g.callers[i]
+		if c.Suspended {
+			continue
+		}
 		who, err := c.compile()
 		if err == nil && names[c.Name] {
 			err = bucket.Invalid("name", "is given twice")

@@ -52,6 +52,13 @@ func (a *access) callers() []server.Caller {
 	for _, e := range a.entries {
 		callers = append(callers, server.Caller{Name: e.Name, Tokens: a.tokens[e.TokenFile].lines, Certificate: e.Certificate, Limits: e.Limits, Can: e.Can})
 	}
+	// What a broken file has dropped must not fall back on the flags, which may grant it more.
+	for _, e := range a.sound {
+		file := a.tokens[e.TokenFile]
+		if !slices.ContainsFunc(a.entries, func(in limitsfile.Caller) bool { return in.Name == e.Name }) || !slices.Equal(file.lines, file.sound) {
+			callers = append(callers, server.Caller{Tokens: file.sound, Certificate: e.Certificate, Suspended: true})
+		}
+	}
 	return callers
 }
 
@@ -130,9 +137,7 @@ func (d *daemon) reloadAccess() (complete bool) {
 	if err == nil {
 		brokenTokens, err = d.applyAccess(entries, entries)
 	}
-	if err == nil {
-		d.access.sound = entries
-	} else { // The old callers that the file still names stay, and their token files must still be followed.
+	if err != nil { // The old callers that the file still names stay, and their token files must still be followed.
 		var refused error
 		brokenTokens, refused = d.applyAccess(d.access.remaining(path), d.access.sound)
 		err = errors.Join(err, refused)
@@ -153,7 +158,7 @@ func (a *access) remaining(path string) []limitsfile.Caller {
 // applyAccess puts entries in force, with their token files as they are now. It follows the token files
 // of followed, which includes entries and the callers that may return. broken has the errors of those files.
 func (d *daemon) applyAccess(entries, followed []limitsfile.Caller) (broken, refused error) {
-	next := access{entries: entries, tokens: map[string]contents{}}
+	next := access{entries: entries, sound: followed, tokens: map[string]contents{}}
 	for _, e := range followed {
 		if _, read := next.tokens[e.TokenFile]; read || e.TokenFile == "" {
 			continue
@@ -166,7 +171,7 @@ func (d *daemon) applyAccess(entries, followed []limitsfile.Caller) (broken, ref
 			broken = errors.Join(broken, tokenFileError(e, err))
 		}
 	}
-	if reflect.DeepEqual(next.entries, d.access.entries) && reflect.DeepEqual(next.tokens, d.access.tokens) {
+	if reflect.DeepEqual(next.entries, d.access.entries) && reflect.DeepEqual(next.sound, d.access.sound) && reflect.DeepEqual(next.tokens, d.access.tokens) {
 		return broken, nil
 	}
 	if err := d.server.SetCallers(next.callers()); err != nil {
@@ -175,7 +180,7 @@ func (d *daemon) applyAccess(entries, followed []limitsfile.Caller) (broken, ref
 	if !maps.EqualFunc(next.tokens, d.access.tokens, func(_, _ contents) bool { return true }) {
 		signal(d.access.moved)
 	}
-	d.access.entries, d.access.tokens = next.entries, next.tokens
+	d.access.entries, d.access.sound, d.access.tokens = next.entries, next.sound, next.tokens
 	d.log.Info("callers changed", "count", len(entries))
 	d.warnOfEmptyAccess()
 	return broken, nil

@@ -96,6 +96,25 @@ func TestABrokenAccessFileKeepsOnlyTheCallersThatItStillNames(t *testing.T) {
 	r.shows("a1", "/metrics", map[string]bool{"rlnode_credentials_file_error 0\n": true})
 }
 
+func TestABrokenFileDoesNotHandACallerTheRightsOfTheFlags(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	write(t, dir+"/a", "a1\n")
+	write(t, dir+"/b", "b1\n")
+	files := Files{Token: write(t, dir+"/token", "a1\nb1\nclient"), Access: write(t, dir+"/access.yaml", twoTeams)}
+	r := start(t, files, "")
+
+	write(t, files.Access, "callers:\n  b: {token_file: b, can: [read]}\n  z: [")
+	write(t, dir+"/b", "b2 # rotated\n")
+	r.reload(false)
+	r.accepts(map[string]bool{"a1": false, "b1": false, "client": true})
+
+	write(t, files.Access, twoTeams)
+	write(t, dir+"/b", "b1\n")
+	r.reload(true)
+	r.accepts(map[string]bool{"a1": true, "b1": true, "client": true})
+}
+
 func TestANodeWithAnEmptyAccessFileIsClosed(t *testing.T) {
 	t.Parallel()
 	start(t, Files{Access: write(t, t.TempDir()+"/access.yaml", "")}, "").accepts(map[string]bool{"": false})

@@ -56,26 +56,14 @@ func (f *limitsFile) load() error {
 	if err != nil {
 		return err
 	}
-	for _, name := range slices.Sorted(maps.Keys(set)) {
-		if f.cfg.DataDir == "" && anyDurable(set[name]) {
-			return fmt.Errorf("limit %q: %w", name, errNoDataDir())
-		}
+	if name := set.FirstDurable(); name != "" && f.cfg.DataDir == "" {
+		return fmt.Errorf("limit %q: %w", name, errNoDataDir())
 	}
 	return f.rules.SetFile(set)
 }
 
 func errNoDataDir() error {
 	return bucket.Invalid("durable", "needs a data directory (--data-dir, or Config.DataDir)")
-}
-
-func anyDurable(l limitsfile.Limit) bool {
-	durable := l.Rule.Durable
-	for _, rules := range []map[string]bucket.Rule{l.Tiers, l.Keys} {
-		for _, r := range rules {
-			durable = durable || r.Durable
-		}
-	}
-	return durable
 }
 
 func (f *limitsFile) reload(log *slog.Logger) error {

@@ -18,6 +18,7 @@ import (
 
 func newValidate(out *printer) *cobra.Command {
 	var path, envoyDir string
+	var noDataDir bool
 	cmd := &cobra.Command{
 		Use:   "validate [FILE]",
 		Short: "Check a limits file, and say what each limit means",
@@ -34,6 +35,9 @@ func newValidate(out *printer) *cobra.Command {
 				set, err := limitsfile.Read(path)
 				if err != nil {
 					return err
+				}
+				if name := set.FirstDurable(); name != "" && noDataDir {
+					return fmt.Errorf("limit %q is durable, which needs nodes with a data directory", name)
 				}
 				for _, name := range slices.Sorted(maps.Keys(set)) {
 					l := set[name]
@@ -63,6 +67,7 @@ func newValidate(out *printer) *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&path, "limits", "", "the limits `file` or folder, in place of the argument")
+	cmd.Flags().BoolVar(&noDataDir, "no-data-dir", false, "the nodes have no data directory, so refuse durable limits")
 	cmd.Flags().StringVar(&envoyDir, "envoy-config", "", "a `folder` of envoyproxy/ratelimit files to check")
 	return cmd
 }

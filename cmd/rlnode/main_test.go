@@ -236,6 +236,7 @@ func TestAdminNamesMayHaveSpacesRoundThem(t *testing.T) {
 func TestValidate(t *testing.T) {
 	want(t, 0, words("validate example.yaml"), "up to 10 at once, refilled at 60 per minute", "tier paid", "on disk before each yes")
 	want(t, 0, words("validate ../../deploy/compose --json"), `"name":"login"`)
+	want(t, 2, words("validate example.yaml --no-data-dir"), "is durable")
 
 	dir := t.TempDir()
 	file := filepath.Join(dir, "shop.yaml")

@@ -107,9 +107,6 @@ func TestAMistakeInTheValuesIsNamed(t *testing.T) {
 		"limits: {api: 60/m}":                     "/limits/api",
 		"limits: {a: {}}\nlimitsFile: 'limits: '": "not both",
 
-		nothing + "limits: {a: {durable: true}}":                                 "persistence.enabled",
-		nothing + "limitsFile: '{s: &s {durable: true}, limits: {a: {<<: *s}}}'": "persistence.enabled",
-
 		"{monitoring: {podMonitor: true}, access: {existingSecret: callers}}":      "monitoring.tokenSecret",
 		"monitoring: {podMonitor: true, tokenSecret: rlnode-credentials}":          "of Prometheus's own",
 		"{monitoring: {podMonitor: true}, extraArgs: [--tls-client-ca=/ca]}":       "callers of --tls-client-ca",
@@ -168,9 +165,13 @@ func TestEachReleaseSelectsItsOwnPods(t *testing.T) {
 	}
 }
 
-func TestDurableLimitsMayHaveADiskOfOnesOwn(t *testing.T) {
-	_, err := newCluster(t).render(nothing + "limits: {a: {durable: true}}\nextraArgs: [--data-dir=/mine]")
-	must(t, err)
+func TestValidationKnowsWhetherTheNodesHaveDisks(t *testing.T) {
+	for values, want := range map[string]bool{"": false, nothing: true, nothing + "extraArgs: [--data-dir=/mine]": false} {
+		c := newCluster(t)
+		c.upgrade(values)
+		args := get[batchv1.Job](c, "Job/rlnode-validate").Spec.Template.Spec.Containers[0].Args
+		wantEqual(t, "--no-data-dir under "+values, slices.Contains(args, "--no-data-dir"), want)
+	}
 }
 
 func TestValidationComesFirstAndRunsAsANodeWouldButIsNotOne(t *testing.T) {

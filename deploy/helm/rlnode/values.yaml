@@ -90,7 +90,7 @@ monitoring:
   dashboard: false
   # The labels by which your Prometheus selects the first two.
   labels: {}
-  # The Secret and key of the token that Prometheus sends, which must hold a single one. If tokenSecret is empty the chart makes one.
+  # The Secret and key of the token that Prometheus sends, which must be a new one, alone in its key. If tokenSecret is empty the chart makes one.
   # The chart lets that token read metrics and nothing else. With access.existingSecret, your access file must do so.
   tokenSecret: ""
   tokenKey: token

@@ -19,6 +19,18 @@ type Limit struct {
 // Set is a limits file: its limits by name.
 type Set map[string]Limit
 
+// FirstDurable returns the name of the first limit that has a durable rule, or "".
+func (s Set) FirstDurable() string {
+	for _, name := range slices.Sorted(maps.Keys(s)) {
+		l := s[name]
+		rules := slices.AppendSeq(slices.AppendSeq([]bucket.Rule{l.Rule}, maps.Values(l.Tiers)), maps.Values(l.Keys))
+		if slices.ContainsFunc(rules, func(r bucket.Rule) bool { return r.Durable }) {
+			return name
+		}
+	}
+	return ""
+}
+
 // Inherit returns rule with the options that it leaves unset taken from
 // parent. A rate, burst or alignment is never among them, and the key form is always parent's.
 func Inherit(rule bucket.Rule, parent *bucket.Rule) bucket.Rule {

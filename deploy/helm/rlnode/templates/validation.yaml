@@ -9,11 +9,6 @@ helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
 {{- $name := printf "%s-validate" (include "rlnode.name" .) }}
 
-{{- /* "rlnode validate" does not know whether the nodes have disks. */}}
-{{- $durable := get (include "rlnode.limitsFile" . | fromYaml) "limits" | toJson | contains "\"durable\":true" }}
-{{- if and $durable (not .Values.persistence.enabled) (not (include "rlnode.extraFlags" . | regexMatch "--data-(dir|pool)")) }}
-  {{- fail "a durable limit needs persistence.enabled" }}
-{{- end }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -53,6 +48,9 @@ spec:
           args:
             - validate
             - /etc/rlnode/limits
+            {{- if not (or .Values.persistence.enabled (include "rlnode.extraFlags" . | regexMatch "--data-(dir|pool)")) }}
+            - --no-data-dir
+            {{- end }}
             {{- if .Values.envoyConfig }}
             - --envoy-config=/etc/rlnode
             {{- end }}

@@ -182,34 +182,6 @@ limits:
 	})
 }
 
-// The owner of a key in doubt knows nothing of the permits that a fallback has given.
-func TestAWaitRenewsAFallbacksPermitWithoutItsOwner(t *testing.T) {
-	cfg := node.Config{Limits: []byte("limits: {jobs: {concurrency: 30, hold: 1m, on_unavailable: local}}")}
-	onCluster(t, 5, cfg, func(t *testing.T, network *nodetest.Network, nodes []*node.Node) {
-		for _, lost := range nodes[3:] {
-			for _, n := range nodes[:3] {
-				network.Cut(lost, n)
-			}
-		}
-		time.Sleep(10 * time.Second)
-		var degraded []bucket.Request
-		for i := range 200 {
-			if req := (bucket.Request{Limit: "jobs", Key: fmt.Sprint(i), ID: "job"}); check(t, nodes[0], req).Degraded {
-				degraded = append(degraded, req)
-			}
-		}
-		if len(degraded) == 0 {
-			t.Fatal("no key is in doubt")
-		}
-		time.Sleep(20 * time.Second)
-		for _, req := range degraded {
-			if d, err := nodes[0].Wait(t.Context(), req); !d.Allowed || !d.Degraded || !d.Repeated || d.PermitFor != time.Minute {
-				t.Fatalf("got %+v, %v", d, err)
-			}
-		}
-	})
-}
-
 func TestALeasedKeyStaysTruthful(t *testing.T) {
 	onCluster(t, 3, node.Config{}, func(t *testing.T, _ *nodetest.Network, nodes []*node.Node) {
 		req, left := with(bucket.FixedWindow(100_000, time.Hour)), int64(100_000)

@@ -3,6 +3,7 @@ package forward
 import (
 	"slices"
 
+	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/clock"
 	"github.com/rlnode/rlnode/internal/core/buckets"
 )
@@ -12,9 +13,10 @@ import (
 // That comes before the yes: if it fails, the rest of the group is undone like any other that has not passed.
 
 // renewPermits renews those permits of a waiter that may have used a quarter of their
-// time, and reports whether there are any. Every request of t has passed.
+// time, and reports whether it has taken t over. Every request of t has passed.
 func (f *Forwarder) renewPermits(t *Transaction, now clock.Instant) bool {
 	var renewals []Request
+	lapsed := false
 	for i := range t.Requests {
 		l := &t.Requests[i]
 		if hold := l.Op.Spec.Rule.Period; !isPermit(l) || !l.granted() || l.Asked.Add(l.Out.Valid).Sub(now) > hold-hold/4 {
@@ -24,9 +26,8 @@ func (f *Forwarder) renewPermits(t *Transaction, now clock.Instant) bool {
 		if l.Out.Note == buckets.Repeated {
 			op.Hold = l.Out.Hold
 		}
-		if l.Degraded { // No owner has this permit, so one that is asked would only call it lost.
-			f.applyLocally(op, now, new(buckets.Result))
-			l.renewedByFallback(now)
+		if l.Degraded {
+			lapsed = !f.renewInFallback(l, op, now) || lapsed
 			continue
 		}
 		renewals = append(renewals, Request{Op: op, Hash: l.Hash, Tier: l.Tier})
@@ -34,7 +35,10 @@ func (f *Forwarder) renewPermits(t *Transaction, now clock.Instant) bool {
 		l.Out.Status, l.turn = buckets.Queued, turn{}
 	}
 	if renewals == nil {
-		return false
+		if lapsed {
+			f.advance(t, now)
+		}
+		return lapsed
 	}
 	if t.meeting != nil {
 		f.dropMeeting(t, now)
@@ -42,6 +46,20 @@ func (f *Forwarder) renewPermits(t *Transaction, now clock.Instant) bool {
 	t.round, t.review = t.round+1, 0 // The waiter takes no step of its own meanwhile.
 	t.renewal = &Transaction{Requests: renewals, renews: t}
 	f.start(t.renewal, now)
+	return true
+}
+
+// renewInFallback renews a permit that a fallback has given, which its owner would only call lost.
+// If this process's share has lost it too, it leaves l idle and reports false.
+func (f *Forwarder) renewInFallback(l *Request, renew buckets.Op, now clock.Instant) bool {
+	if l.Op.Spec.Rule.OnUnavailable == bucket.FallbackLocal {
+		var res buckets.Result
+		if f.applyLocally(renew, now, &res); res.Status != buckets.Granted {
+			f.undo(l, now)
+			return false
+		}
+	}
+	l.renewedByFallback(now)
 	return true
 }
 

@@ -116,8 +116,7 @@ func (s *state) merge(o *state) {
 	case s.spec.Rule.Algorithm == bucket.Sliding:
 		s.log = higher(s.log, o.log)
 	case s.spec.aligned() || s.windowOpen() && o.windowOpen():
-		used, own := max(s.used, o.used), max(s.used-s.carried, o.used-o.carried)
-		s.window = window{max(s.start, o.start), max(s.end, o.end), used, max(s.debt, o.debt), used - own}
+		s.window = window{max(s.start, o.start), max(s.end, o.end), max(s.used, o.used), max(s.debt, o.debt), s.carriedWith(o)}
 	case o.windowOpen():
 		s.window = o.window
 	}

@@ -21,6 +21,17 @@ func (s *state) rememberWindow(end, t int64) {
 	}
 }
 
+// carriedWith returns the carried debt of a merge of s and o, whose total is then the greater of their own.
+func (s *state) carriedWith(o *state) int64 {
+	switch {
+	case !o.windowOpen():
+		return s.carried
+	case !s.windowOpen():
+		return o.carried
+	}
+	return max(s.used, o.used) - max(s.used-s.carried, o.used-o.carried)
+}
+
 // historySize returns the size that a fixed window's value must have for what a listing takes from it, or 0.
 // A total may be left out for memory. Debt may not, or the next total would be wrong.
 func (s *state) historySize(reg *Registry) int {

@@ -191,8 +191,12 @@ func TestATotalLeavesOutCarriedDebtThroughRefundsAndMerges(t *testing.T) {
 	}
 	s := indebted()
 	s.do(Op{Kind: Refund, Cost: 30}).granted()
-	s.charge(50).granted()
-	want(s, 20)
+	heir := newStory(t, rule).at(time.Hour)
+	must(t, heir.Merge(s.Snapshot(nil, s.now), s.now))
+	for _, s := range []*story{s, heir} {
+		s.charge(50).granted()
+		want(s, 20)
+	}
 
 	s = newStory(t, rule).at(time.Hour)
 	s.charge(70).granted()

@@ -278,11 +278,12 @@ func TestTransportAndMetricsSnippets(t *testing.T) {
 
 func TestStatusPageSnippet(t *testing.T) {
 	n, mux := nodeWith(t, "api: {fixed_window: 9/h}"), http.NewServeMux()
-	mux.Handle("/rlnode/", http.StripPrefix("/rlnode", server.StatusPage(n)))
+	isOperator := func(r *http.Request) bool { return r.URL.Query().Has("operator") }
+	mux.Handle("/rlnode/", http.StripPrefix("/rlnode", server.StatusPage(n, isOperator)))
 
-	for _, path := range []string{"/rlnode/", "/rlnode/v1/members"} {
+	for path, want := range map[string]int{"/rlnode/?operator": 200, "/rlnode/": 403, "/rlnode/v1/usage?limit=api": 403} {
 		w := httptest.NewRecorder()
-		if mux.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil)); w.Code != http.StatusOK {
+		if mux.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil)); w.Code != want {
 			t.Errorf("%s: status %d", path, w.Code)
 		}
 	}

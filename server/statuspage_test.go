@@ -109,8 +109,8 @@ func TestAMountedPageShowsTroubleOnAPhone(t *testing.T) {
 		t.Fatal(err)
 	}
 	mux := http.NewServeMux()
-	mux.Handle("/admin/rlnode/", http.StripPrefix("/admin/rlnode", server.StatusPage(nodes[0])))
-	mux.Handle("/slash/", http.StripPrefix("/slash/", server.StatusPage(nodes[0])))
+	mux.Handle("/admin/rlnode/", http.StripPrefix("/admin/rlnode", server.StatusPage(nodes[0], everyone)))
+	mux.Handle("/slash/", http.StripPrefix("/slash/", server.StatusPage(nodes[0], everyone)))
 	program := httptest.NewServer(mux)
 	defer program.Close()
 
@@ -143,8 +143,10 @@ func TestAMountedPageShowsTroubleOnAPhone(t *testing.T) {
 	}
 }
 
+func everyone(*http.Request) bool { return true }
+
 func TestAMountedPageChangesNothing(t *testing.T) {
-	page := server.StatusPage(nodetest.Cluster(t, 1, node.Config{Limits: []byte(testLimits)})[0])
+	page := server.StatusPage(nodetest.Cluster(t, 1, node.Config{Limits: []byte(testLimits)})[0], everyone)
 	for op := range ops.All {
 		method, paths := op.HTTP()
 		for _, path := range paths {

@@ -124,7 +124,8 @@ func inTheClear(server string, secure bool) bool {
 // bearer prefers --token to a file, but a file on the command line to RLNODE_TOKEN.
 func (c *connection) bearer(cmd *cobra.Command) (string, error) {
 	flag, path := "token-file", c.tokenFile
-	if c.adminTokenFile != "" && (c.needsAdmin() || path == "") {
+	// Any service could replace a throttle that was set as a client.
+	if c.adminTokenFile != "" && (c.needsAdmin() || c.op == ops.Throttle || path == "") {
 		flag, path = "admin-token-file", c.adminTokenFile
 	}
 	if path == "" || c.token != "" && (typed(cmd.Flag("token")) || !typed(cmd.Flag(flag))) {

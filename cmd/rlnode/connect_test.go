@@ -67,6 +67,8 @@ func TestWhichTokenIsSent(t *testing.T) {
 		want(t, 0, words(c.line), "limit="+c.token+" ")
 		t.Setenv(c.variable, "")
 	}
+	// The echo is no answer to a throttle, so the error quotes it.
+	want(t, statusError, words("throttle api --factor 0.5 --for 1m --token-file "+client+" --admin-token-file "+admin), `\"admin\"`)
 }
 
 func TestTLSFlags(t *testing.T) {

@@ -142,6 +142,10 @@ func (n *Node) LimitNames(most int) ([]string, error) {
 	return n.calls.Policy.Names(most), n.limits.lastError()
 }
 
+// RuleOf returns a limit's own rule in the limits file, or the zero Rule. An override
+// that is made from it, with another Amount, keeps the limit's alignment and hold.
+func (n *Node) RuleOf(limit string) bucket.Rule { return n.calls.Policy.RuleOf(limit) }
+
 func (n *Node) describeLimit(info policy.Info) Limit {
 	l := Limit{
 		Name: info.Name, Rule: info.Rule, Tiers: info.Tiers, Keys: info.Keys, Overrides: info.Overrides,

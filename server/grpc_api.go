@@ -136,6 +136,8 @@ func (s *Server) translate(a *args, m proto.Message) (err error) {
 		a.onExpiry = m.GetOnExpiry()
 	}
 	switch m := m.(type) {
+	case *rlnodev1.OverrideRequest:
+		a.rule, err = ruleAsJSON(m.GetRule())
 	case *rlnodev1.TopRequest:
 		a.rank = api.Rank(m.GetBy())
 	case *rlnodev1.UsageRequest:

@@ -126,6 +126,8 @@ func (f *httpFace) decode(a *args, body []byte, fields []string) error {
 			a.cursor, err = v.text(field)
 		case "remove":
 			a.remove, err = v.boolean(field)
+		case "rule":
+			a.rule, err = v, f.decodeField(&a.Request, field, v)
 		default:
 			err = f.decodeField(&a.Request, field, v)
 			a.zeroCost = a.zeroCost || field == "cost" && a.Cost == 0

@@ -24,13 +24,13 @@ type ruleCache struct{ json, proto ruleMemo }
 
 // fromJSON reads an object, or a string that holds a rule as the file spells it.
 func (c *ruleCache) fromJSON(v value) (bucket.Rule, error) {
-	return c.json.get(v, func() (bucket.Rule, error) { return parseRule(v) })
+	return c.json.get(v, func() (bucket.Rule, error) { return parseRule(v, bucket.Rule{}) })
 }
 
 // parseRule does not read an object as YAML, which lacks JSON's escape \/.
-func parseRule(v value) (bucket.Rule, error) {
+func parseRule(v value, under bucket.Rule) (bucket.Rule, error) {
 	if v[0] == '"' {
-		return limitsfile.ParseRuleText(v.unquote())
+		return limitsfile.ParseRuleText(v.unquote(), under)
 	}
 	if v[0] != '{' {
 		return bucket.Rule{}, bucket.Invalid("rule", `must be an object such as {"token_bucket":"60/m"}, not %.32s`, v)
@@ -39,7 +39,7 @@ func parseRule(v value) (bucket.Rule, error) {
 	if err != nil {
 		return bucket.Rule{}, err
 	}
-	return limitsfile.ParseRule(fields)
+	return limitsfile.ParseRule(fields, under)
 }
 
 func (c *ruleCache) fromProto(m *rlnodev1.Rule) (bucket.Rule, error) {
@@ -51,12 +51,16 @@ func (c *ruleCache) fromProto(m *rlnodev1.Rule) (bucket.Rule, error) {
 		return bucket.Rule{}, bucket.Invalid("rule", "%v", err)
 	}
 	return c.proto.get(key, func() (bucket.Rule, error) {
-		text, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(m)
+		text, err := ruleAsJSON(m)
 		if err != nil {
 			return bucket.Rule{}, err
 		}
-		return parseRule(text)
+		return parseRule(text, bucket.Rule{})
 	})
+}
+
+func ruleAsJSON(m *rlnodev1.Rule) (value, error) {
+	return protojson.MarshalOptions{UseProtoNames: true}.Marshal(m)
 }
 
 // ruleMemo is emptied when full, which costs each rule in use one more parse.

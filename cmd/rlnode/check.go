@@ -20,7 +20,7 @@ import (
 
 // parseRule checks a rule here, so that the error names its flag or argument.
 func parseRule(text string) (json.RawMessage, error) {
-	if _, err := limitsfile.ParseRuleText([]byte(text)); err != nil {
+	if _, err := limitsfile.ParseRuleText([]byte(text), bucket.Rule{}); err != nil {
 		return nil, err
 	}
 	return json.Marshal(text)

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/rlnode/rlnode/bucket"
 )
 
 func TestSpellingsOfAnAnchor(t *testing.T) {
@@ -20,7 +22,7 @@ func TestSpellingsOfAnAnchor(t *testing.T) {
 		if got := l.Rule.Anchor.Format(time.RFC3339); got != want || !l.Tiers["paid"].Anchor.Equal(l.Rule.Anchor) || !l.Tiers["trial"].Anchor.IsZero() {
 			t.Errorf("%s: the anchor is %s, want %s; the tiers are %v", fields, got, want, l.Tiers)
 		}
-		if again, err := ParseRule(RuleFields(l.Rule)); err != nil || !sameRule(again, l.Rule) {
+		if again, err := ParseRule(RuleFields(l.Rule), bucket.Rule{}); err != nil || !sameRule(again, l.Rule) {
 			t.Errorf("%s: written and read again, it is %v (%v)", fields, again, err)
 		}
 	}

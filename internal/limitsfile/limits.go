@@ -30,17 +30,19 @@ func Parse(text []byte) (Set, error) {
 
 // ParseRule reads a rule that came with a call, from decoded JSON. A null
 // field counts as absent. Errors wrap a [bucket.FieldError].
-func ParseRule(fields map[string]any) (bucket.Rule, error) {
+//
+// For an override, under is its limit's rule, whose align and hold it takes as a key of the file would.
+func ParseRule(fields map[string]any, under bucket.Rule) (bucket.Rule, error) {
 	v, err := fromJSON("rule", fields, 0)
 	if err != nil {
 		return bucket.Rule{}, err
 	}
-	return loneRule(v)
+	return loneRule(v, under)
 }
 
 // ParseRuleText is [ParseRule] for YAML or JSON text, such as
 // "{token_bucket: 60/m, burst: 120}" or "unlimited".
-func ParseRuleText(text []byte) (bucket.Rule, error) {
+func ParseRuleText(text []byte, under bucket.Rule) (bucket.Rule, error) {
 	docs, err := newLoader().documents(text)
 	if err != nil {
 		return bucket.Rule{}, withoutFirstLine(err, text)
@@ -48,7 +50,7 @@ func ParseRuleText(text []byte) (bucket.Rule, error) {
 	if len(docs) != 1 {
 		return bucket.Rule{}, bucket.Invalid("rule", "give one rule, such as {token_bucket: 60/m}")
 	}
-	rule, err := loneRule(docs[0])
+	rule, err := loneRule(docs[0], under)
 	return rule, withoutFirstLine(err, text)
 }
 
@@ -60,8 +62,9 @@ func withoutFirstLine(err error, text []byte) error {
 	return err
 }
 
-func loneRule(v *value) (bucket.Rule, error) {
-	r, err := readRule(v, nil, false)
+// loneRule leaves the other options of under to be inherited at each call, so that they follow the file.
+func loneRule(v *value, under bucket.Rule) (bucket.Rule, error) {
+	r, err := readRule(v, &reading{rule: bucket.Rule{Algorithm: under.Algorithm, Period: under.Period, Align: under.Align}}, false)
 	if err != nil {
 		return bucket.Rule{}, err
 	}

@@ -125,7 +125,7 @@ func checkRoundTrip(t *testing.T, rule bucket.Rule) {
 	if err := json.Unmarshal(text, &fields); err != nil {
 		t.Fatal(err)
 	}
-	if back, err := ParseRule(fields); err != nil || !back.Equal(&rule) {
+	if back, err := ParseRule(fields, bucket.Rule{}); err != nil || !back.Equal(&rule) {
 		t.Errorf("%s reads back as %v, %v; want %v", text, back, err, rule)
 	}
 }
@@ -149,7 +149,7 @@ func TestRates(t *testing.T) {
 		for _, spelling := range spellings {
 			for _, form := range []string{"token_bucket: %s", "{token_bucket: %s}", `{"token_bucket": "%s"}`} {
 				text := fmt.Sprintf(form, spelling)
-				got, err := ParseRuleText([]byte(text))
+				got, err := ParseRuleText([]byte(text), bucket.Rule{})
 				if err != nil || !sameRule(got, bucket.TokenBucket(want[0], time.Duration(want[1]), 0)) {
 					t.Errorf("%s: got %v, %v", text, got, err)
 				}
@@ -179,7 +179,7 @@ func TestRules(t *testing.T) {
 		"{fixed_window: 9/w, timezone: UTC}":          bucket.CalendarWindow(9, bucket.AlignWeek, nil),
 		"{fixed_window: 9/h, align: epoch}":           with(bucket.FixedWindow(9, time.Hour), func(r *bucket.Rule) { r.Align = bucket.AlignEpoch }),
 	} {
-		got, err := ParseRuleText([]byte(text))
+		got, err := ParseRuleText([]byte(text), bucket.Rule{})
 		if err != nil || !got.Equal(&want) {
 			t.Errorf("%s: got %v, %v; want %v", text, got, err, want)
 		}
@@ -240,7 +240,7 @@ func TestWrongRules(t *testing.T) {
 		{"{token_bucket: 9/s, on_unavailable: open}", "on_unavailable", "deny, local or allow"},
 		{"{token_bucket: 9/s, tiers: {}}", "tiers", "limits file"},
 	} {
-		rule, err := ParseRuleText([]byte(c[0]))
+		rule, err := ParseRuleText([]byte(c[0]), bucket.Rule{})
 		e, ok := errors.AsType[*bucket.FieldError](err)
 		if !ok || e.Field != c[1] || !strings.Contains(e.Problem, c[2]) || err.Error() != e.Error() || !rule.IsZero() {
 			t.Errorf("%s: got %v; want %s: ...%s...", c[0], err, c[1], c[2])
@@ -250,18 +250,18 @@ func TestWrongRules(t *testing.T) {
 
 func TestRuleFromJSON(t *testing.T) {
 	for _, burst := range []any{1e6, json.Number("1000000"), json.Number("1e+06"), "1,000,000", int64(1e6)} {
-		got, err := ParseRule(map[string]any{"token_bucket": "1/s", "burst": burst, "shadow": false, "hold": nil})
+		got, err := ParseRule(map[string]any{"token_bucket": "1/s", "burst": burst, "shadow": false, "hold": nil}, bucket.Rule{})
 		if err != nil || !sameRule(got, bucket.TokenBucket(1, time.Second, 1e6)) {
 			t.Errorf("burst %#v: got %v, %v", burst, got, err)
 		}
 	}
 	for _, burst := range []any{1.5, -1.0, 1e300, true, []any{1.0}, map[string]any{}, struct{}{}} {
-		_, err := ParseRule(map[string]any{"token_bucket": "1/s", "burst": burst})
+		_, err := ParseRule(map[string]any{"token_bucket": "1/s", "burst": burst}, bucket.Rule{})
 		if e, ok := errors.AsType[*bucket.FieldError](err); !ok || e.Field != "burst" {
 			t.Errorf("burst %#v: got %v", burst, err)
 		}
 	}
-	if _, err := ParseRule(nil); err == nil {
+	if _, err := ParseRule(nil, bucket.Rule{}); err == nil {
 		t.Error("no fields made a rule")
 	}
 }
@@ -404,7 +404,7 @@ func FuzzRate(f *testing.F) {
 		f.Add(seed, uint8(1))
 	}
 	f.Fuzz(func(t *testing.T, rate string, algorithm uint8) {
-		if rule, err := ParseRule(map[string]any{bucket.Algorithm(1 + algorithm%5).String(): rate}); err == nil {
+		if rule, err := ParseRule(map[string]any{bucket.Algorithm(1 + algorithm%5).String(): rate}, bucket.Rule{}); err == nil {
 			checkRoundTrip(t, rule)
 		} else if _, ok := errors.AsType[*bucket.FieldError](err); !ok {
 			t.Errorf("%v names no field", err)
@@ -432,7 +432,7 @@ func BenchmarkParseRule(b *testing.B) {
 	fields := map[string]any{"token_bucket": "60/m", "burst": 120.0}
 	b.ReportAllocs()
 	for b.Loop() {
-		if _, err := ParseRule(fields); err != nil {
+		if _, err := ParseRule(fields, bucket.Rule{}); err != nil {
 			b.Fatal(err)
 		}
 	}

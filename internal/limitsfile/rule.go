@@ -23,7 +23,7 @@ const (
 // reading is a rule being read. After the first error every step does nothing.
 type reading struct {
 	fields map[string]*value
-	parent *reading // For a tier or a key this is its limit. Otherwise it is blank.
+	parent *reading // For a tier, a key or an override this is its limit. Otherwise it is blank.
 	rule   bucket.Rule
 	inFile bool     // It is not a call's or an override's.
 	months bool     // the period was written in months or years
@@ -31,9 +31,9 @@ type reading struct {
 	err    error
 }
 
-// readRule reads the rule v. parent is nil unless v is a tier's or a key's.
+// readRule reads the rule v. parent is nil if v is a limit's.
 func readRule(v *value, parent *reading, isLimit bool) (*reading, error) {
-	r := &reading{fields: map[string]*value{}, parent: cmp.Or(parent, &reading{}), inFile: isLimit || parent != nil}
+	r := &reading{fields: map[string]*value{}, parent: cmp.Or(parent, &reading{}), inFile: isLimit || parent.inFile}
 	if v.kind == scalar && strings.EqualFold(tidy(v.text), "unlimited") {
 		r.rule = policy.Inherit(bucket.Rule{Algorithm: bucket.Unlimited}, &r.parent.rule)
 		return r, nil

@@ -180,6 +180,14 @@ func (p *Policy) File() Set {
 	return set
 }
 
+// RuleOf returns a limit's own rule in the file, or the zero Rule.
+func (p *Policy) RuleOf(limit string) bucket.Rule {
+	if l := p.file.Load().limits[limit]; l != nil {
+		return ruleOf(l.own)
+	}
+	return bucket.Rule{}
+}
+
 // ruleOf returns a copy of the spec's rule that the caller may change.
 func ruleOf(spec *buckets.Spec) bucket.Rule {
 	rule := spec.Rule

@@ -137,7 +137,9 @@ func (s *Server) translate(a *args, m proto.Message) (err error) {
 	}
 	switch m := m.(type) {
 	case *rlnodev1.OverrideRequest:
-		a.rule, err = ruleAsJSON(m.GetRule())
+		if m.GetRule() != nil {
+			a.rule, err = ruleAsJSON(m.GetRule())
+		}
 	case *rlnodev1.TopRequest:
 		a.rank = api.Rank(m.GetBy())
 	case *rlnodev1.UsageRequest:

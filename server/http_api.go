@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -127,7 +128,9 @@ func (f *httpFace) decode(a *args, body []byte, fields []string) error {
 		case "remove":
 			a.remove, err = v.boolean(field)
 		case "rule":
-			a.rule, err = v, f.decodeField(&a.Request, field, v)
+			if err = f.decodeField(&a.Request, field, v); slices.Contains(fields, "remove") { // Only an override has that.
+				a.rule = v
+			}
 		default:
 			err = f.decodeField(&a.Request, field, v)
 			a.zeroCost = a.zeroCost || field == "cost" && a.Cost == 0

@@ -29,7 +29,7 @@ type args struct {
 	permit string
 	name   string
 	remove bool
-	rule   value // Request.Rule as it was written, which an override reads again under its limit.
+	rule   value // An override's Rule as it was written, to be read again under its limit.
 
 	rank           api.Rank // This is the field "by".
 	prefix, cursor string

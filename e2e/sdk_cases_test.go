@@ -312,16 +312,16 @@ var sdkCases = map[string]func(sdkCase){
 			answerInDoubt(w, r)
 		}
 		for i, op := range []string{"check", "charge"} {
-			// The first try has an ID and may still lie in a socket, so the ID stays.
+			// The first try has an ID and may yet be charged, or stay so. So the ID stays.
 			c.want("Unavailable", spoiling(1, lose).call(op, "quota", c.key))
 			c.want("Unavailable", spoiling(1, gateway).call(op, "quota", c.key))
-			c.equal(op+": with its ID", c.used("quota"), 4*i)
-			c.ok(spoiling(1, undecided).call(op, "quota", c.key))
+			c.want("Unavailable", spoiling(1, undecided).call(op, "quota", c.key))
+			c.equal(op+": with its ID", c.used("quota"), 3*i)
 			// The second has none, and is charged.
 			c.want("Unavailable", spoiling(2, lose).call(op, "quota", c.key))
 			c.want("Unavailable", spoiling(2, gateway).call(op, "quota", c.key))
 			c.want("Unavailable", spoiling(2, undecided).call(op, "quota", c.key))
-			c.equal(op+": with none", c.used("quota"), 4*i+4)
+			c.equal(op+": with none", c.used("quota"), 3*i+3)
 		}
 	},
 	"a waiter stays with a live node, and leaves a frozen one": func(c sdkCase) {

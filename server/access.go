@@ -59,6 +59,9 @@ func (s *Server) recordUntrusted(from, why string) {
 func (s *Server) carryOut(ctx context.Context, op ops.Op, a *args, answer func() error) error {
 	began := time.Now()
 	limit, err := a.permitted(op)
+	if err == nil && a.rule != nil { // Here, so that the audit log has the rule that is set.
+		err = a.readRuleUnder(s.node.RuleOf(a.Limit))
+	}
 	if err == nil {
 		if err = answer(); a.wait == 0 {
 			s.latency.observe(op, began)

@@ -140,17 +140,12 @@ func (s *Server) stats(ctx context.Context, a args) (any, error) {
 }
 
 // override needs remove spelled out, so that a forgotten rule removes nothing.
-func (s *Server) override(_ context.Context, a args) (err error) {
+func (s *Server) override(_ context.Context, a args) error {
 	if err := a.Validate(); err != nil {
 		return err
 	}
 	if a.Rule.IsZero() != a.remove {
 		return bucket.Invalid("rule", `give either a rule or "remove": true`)
-	}
-	if !a.remove {
-		if a.Rule, err = parseRule(a.rule, s.node.RuleOf(a.Limit)); err != nil {
-			return inRule(err)
-		}
 	}
 	if a.timed {
 		return s.node.SetOverrideFor(a.Limit, a.Key, a.Rule, a.period)

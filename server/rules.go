@@ -59,6 +59,14 @@ func (c *ruleCache) fromProto(m *rlnodev1.Rule) (bucket.Rule, error) {
 	})
 }
 
+// readRuleUnder reads an override's rule again, now that its limit's is known.
+func (a *args) readRuleUnder(limit bucket.Rule) (err error) {
+	if a.Rule, err = parseRule(a.rule, limit); err != nil {
+		return inRule(err)
+	}
+	return nil
+}
+
 func ruleAsJSON(m *rlnodev1.Rule) (value, error) {
 	return protojson.MarshalOptions{UseProtoNames: true}.Marshal(m)
 }

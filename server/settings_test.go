@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -32,7 +33,7 @@ func TestACallerCannotLiftAnothersThrottle(t *testing.T) {
 
 func TestAnOverrideTakesItsLimitsAlignmentAndHold(t *testing.T) {
 	limits := "limits: {daily: {fixed_window: 100/day, timezone: Europe/Prague}, jobs: {concurrency: 1, hold: 10m}}"
-	s := serve(t, server.Config{}, startNode(t, node.Config{LimitsFile: writeFile(t, filepath.Join(t.TempDir(), "limits.yaml"), limits)}))
+	s, logged := startLogging(t, server.Config{}, node.Config{LimitsFile: writeFile(t, filepath.Join(t.TempDir(), "limits.yaml"), limits)})
 	want := func(limit string, rule bucket.Rule) {
 		t.Helper()
 		if got := must(s.node.Explain(bucket.Request{Limit: limit, Key: "acme"})).Rule; got.String() != rule.String() {
@@ -46,5 +47,9 @@ func TestAnOverrideTakesItsLimitsAlignmentAndHold(t *testing.T) {
 
 	c := pb.NewClusterClient(s.dial())
 	must(c.Override(t.Context(), &pb.OverrideRequest{Limit: "jobs", Key: "acme", Rule: &pb.Rule{Concurrency: new(int64(10))}}))
-	want("jobs", bucket.Concurrency(10, 10*time.Minute))
+	rule := bucket.Concurrency(10, 10*time.Minute)
+	if want("jobs", rule); !strings.Contains(logged(), rule.String()) {
+		t.Errorf("the audit log lacks the rule that was set:\n%s", logged())
+	}
+	s.post("/v1/override", `{"limit":"jobs","key":"acme","rule":null,"remove":true}`).want(200)
 }

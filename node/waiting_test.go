@@ -92,6 +92,41 @@ func TestAPermitIsKeptAliveWhileItsWaiterNeedsAnother(t *testing.T) {
 	})
 }
 
+// A rate that answers late makes its waiter renew the permit beside it. A deadline
+// then undoes both, which must not pass for a yes because the permit's limit is a shadow.
+func TestAWaitThatEndsWhileRenewingAShadowsPermitIsNoYes(t *testing.T) {
+	onCluster(t, 5, node.Config{}, func(t *testing.T, network *nodetest.Network, nodes []*node.Node) {
+		shadow := bucket.Concurrency(1, 2*time.Second)
+		shadow.Shadow = true
+		budget := func(i int) bucket.Request {
+			return bucket.Request{Limit: "budget", Key: fmt.Sprint(i), Rule: bucket.SlidingWindow(1, time.Hour)}
+		}
+		var waits sync.WaitGroup
+		admitted := make([]bool, 300)
+		network.Cut(nodes[0], nodes[1]) // The rates that it holds answer late.
+		for i := range admitted {
+			waits.Go(func() {
+				ctx, cancel := context.WithTimeout(t.Context(), 900*time.Millisecond)
+				defer cancel()
+				d, _ := nodes[0].Wait(ctx, bucket.Request{Limit: "jobs", Key: fmt.Sprint(i), Rule: shadow}, budget(i))
+				admitted[i] = d.Allowed
+			})
+		}
+		time.Sleep(400 * time.Millisecond)
+		network.Cut(nodes[0], nodes[2]) // The permits that it has given are renewed too late.
+		waits.Wait()
+		time.Sleep(10 * time.Second)
+		for i, yes := range admitted {
+			if left := check(t, nodes[3], budget(i)).Allowed; left == yes {
+				t.Errorf("key %d: admitted is %v, and so is whether its unit is left", i, yes)
+			}
+		}
+		if !slices.Contains(admitted, true) || !slices.Contains(admitted, false) {
+			t.Error("want some waits to be admitted, and some to end first")
+		}
+	})
+}
+
 func TestOneTenantsBacklogDoesNotHoldUpAnother(t *testing.T) {
 	onCluster(t, 3, node.Config{}, func(t *testing.T, _ *nodetest.Network, nodes []*node.Node) {
 		ctx, stop := context.WithCancel(t.Context())

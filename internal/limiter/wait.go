@@ -32,13 +32,14 @@ func (c *Caller) wait(ctx context.Context, k *call, d *bucket.Decision) error {
 }
 
 // gaveUp answers a waiter whose context ended. If it was in a queue when its
-// deadline passed, that is a refusal and not an outage.
+// deadline passed, that is a refusal and not an outage. Its requests have all been undone,
+// so a shadow limit, whose refusal reads as a yes, must not speak for it.
 func (c *Caller) gaveUp(k *call, err error, d *bucket.Decision) error {
 	if !errors.Is(err, context.DeadlineExceeded) {
 		return fail(d, err)
 	}
 	for i := range k.tx.Requests {
-		if l := &k.tx.Requests[i]; l.Out.Fault == 0 && l.Out.Status == buckets.Queued {
+		if l := &k.tx.Requests[i]; l.Out.Fault == 0 && l.Out.Status == buckets.Queued && !l.Op.Spec.Rule.Shadow {
 			describe(l.Op.Spec, &l.Out.Result, d)
 			d.RetryAfter = max(d.RetryAfter-c.Clock.Now().Sub(l.Asked), time.Millisecond)
 			c.count(&l.Op, d)

@@ -270,6 +270,16 @@ var sdkCases = map[string]func(sdkCase){
 		c.equal("the second is an hour off", lost("", book).DelayMS > 3_000_000, true)
 		lost("Unavailable", via.call("reset", "quota", c.key)) // It has no ID, so it is not sent again.
 	},
+	"a reset that ends as unavailable is not made twice": func(c sdkCase) {
+		undecided := newRelay(c.T, c.URLs[0], func(w http.ResponseWriter, r *http.Request, forward func() (int, []byte)) bool {
+			forward()
+			answerInDoubt(w, r)
+			return true
+		})
+		c.ok(c.call("check", "quota", c.key))
+		c.want("Unavailable", sdkClientOf(c.dead, undecided.url).call("reset", "quota", c.key))
+		c.equal("resets and units", []any{undecided.requests.Load(), c.used("quota")}, []any{1, 0})
+	},
 	"with no room for IDs, the client drops its own": func(c sdkCase) {
 		c.sdkClient = sdkClientOf(c.full)
 		check := c.call("check", "quota", c.key)
@@ -323,6 +333,27 @@ var sdkCases = map[string]func(sdkCase){
 			c.want("Unavailable", spoiling(2, undecided).call(op, "quota", c.key))
 			c.equal(op+": with none", c.used("quota"), 3*i+3)
 		}
+	},
+	"a refused probe does not show that the call was never sent": func(c sdkCase) {
+		// The second try has no ID, and is charged. Its node then stops listening, as in a shutdown, and never answers.
+		var tries atomic.Int64
+		var relays sync.Map // by address
+		drain := func(_ http.ResponseWriter, r *http.Request, forward func() (int, []byte)) bool {
+			if r.URL.Path != "/v1/check" || tries.Add(1) != 2 {
+				return false
+			}
+			forward()
+			f, _ := relays.Load("http://" + r.Host)
+			_ = f.(*relay).listener.Close()
+			<-r.Context().Done()
+			return true
+		}
+		one, other := newRelay(c.T, c.full, drain), newRelay(c.T, c.full, drain)
+		relays.Store(one.url, one)
+		relays.Store(other.url, other)
+		c.sdkClient = sdkClientOf(c.full)
+		c.want("Unavailable", sdkClientOf(one.url, other.url).call("wait", "quota", c.key).within(patience/2))
+		c.equal("tries and units", []any{tries.Load(), c.used("quota")}, []any{2, 1})
 	},
 	"a waiter stays with a live node, and leaves a frozen one": func(c sdkCase) {
 		var first sync.Once

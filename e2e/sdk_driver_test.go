@@ -135,6 +135,7 @@ func (d *driver) together(calls ...sdkCall) []sdkOutcome {
 // relay stands before a node, records what clients send, and spoils some of it.
 type relay struct {
 	url         string
+	listener    net.Listener
 	connections atomic.Int64
 	requests    atomic.Int64
 }
@@ -175,6 +176,6 @@ func newRelay(t *testing.T, node string, spoil spoiler) *relay {
 		s.Close()
 		upstream.CloseIdleConnections()
 	})
-	f.url = s.URL
+	f.url, f.listener = s.URL, s.Listener
 	return f
 }

@@ -43,7 +43,7 @@ import {PermitLostError, RefusedError, RequestError, UnavailableError} from "./e
  * @property {number} delayMs The time until a booked slot.
  */
 
-/** A node did nothing with the call, and another may do better. */
+/** A node could not decide the call, and another may do better. */
 export class Undecided extends Error {}
 
 /** A node may have lacked room only for the call's ID, so the call goes to it again with none. */

@@ -113,7 +113,7 @@ export class Client {
    */
   async reset(limit, key = "", fields = {}) {
     // A reset has no request ID, and a second one would forget what was spent after the first.
-    return this.cluster.call("reset", bodyOf(limit, key, fields), decisionOf, {mayRepeat: () => false});
+    return this.cluster.call("reset", bodyOf(limit, key, fields), decisionOf, {once: true});
   }
 
   /**

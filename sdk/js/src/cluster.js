@@ -20,7 +20,8 @@ import {RequestError, RlnodeError, UnavailableError} from "./errors.js";
 
 /**
  * Times are on the clock of performance.now. mayRepeat says whether to go on after a try of unknown fate.
- * @typedef {{waitMs?: number, deadline?: number, patienceMs?: number, signal?: AbortSignal, mayRepeat?: (failure: Error) => boolean}} Terms
+ * With once, no try follows one that a node may have read.
+ * @typedef {{waitMs?: number, deadline?: number, patienceMs?: number, signal?: AbortSignal, once?: boolean, mayRepeat?: (failure: Error) => boolean}} Terms
  */
 /** @typedef {{url: string, send: typeof http.request, options: http.RequestOptions, prefix: string, agent: http.Agent, heard: number}} Node */
 
@@ -60,7 +61,7 @@ export class Cluster {
    * @param {string} name @param {Json} body @param {(answer: Json) => T} read @param {Terms} terms
    * @returns {Promise<T>}
    */
-  async call(name, body, read, {waitMs = 0, deadline, patienceMs = this.attemptTimeoutMs, signal, mayRepeat = () => outlivesDoubt(body)} = {}) {
+  async call(name, body, read, {waitMs = 0, deadline, patienceMs = this.attemptTimeoutMs, signal, once = false, mayRepeat = () => outlivesDoubt(body)} = {}) {
     duration("the time to wait", waitMs);
     const waitUntil = performance.now() + waitMs;
     deadline = deadline || waitUntil + this.timeoutMs;
@@ -92,7 +93,7 @@ export class Cluster {
         this.avoid(node, error instanceof Silence);
         const pause = tries % this.nodes.length ? 0 : Math.min(25 * tries / this.nodes.length, 250) * (1 + Math.random());
         const failure = new UnavailableError(`no node could decide; the last, ${node.url}, gave: ${error.message || error.code}`, {cause: error});
-        const safe = error instanceof Undecided || error.code === "ECONNREFUSED" || mayRepeat(failure);
+        const safe = error.code === "ECONNREFUSED" || !once && (error instanceof Undecided || mayRepeat(failure));
         if (!safe || performance.now() + pause >= deadline) {
           throw failure;
         }

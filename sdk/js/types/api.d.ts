@@ -65,7 +65,7 @@ export function withId(body: Json): Json;
  * @property {string} booking
  * @property {number} delayMs The time until a booked slot.
  */
-/** A node did nothing with the call, and another may do better. */
+/** A node could not decide the call, and another may do better. */
 export class Undecided extends Error {
 }
 /** A node may have lacked room only for the call's ID, so the call goes to it again with none. */

@@ -15,7 +15,7 @@ export class Cluster {
      * @param {string} name @param {Json} body @param {(answer: Json) => T} read @param {Terms} terms
      * @returns {Promise<T>}
      */
-    call<T>(name: string, body: Json, read: (answer: Json) => T, { waitMs, deadline, patienceMs, signal, mayRepeat }?: Terms): Promise<T>;
+    call<T>(name: string, body: Json, read: (answer: Json) => T, { waitMs, deadline, patienceMs, signal, once, mayRepeat }?: Terms): Promise<T>;
     /** @private @param {number} now */
     private pick;
     /** @private @param {Node} node @param {boolean} silent */
@@ -45,12 +45,14 @@ export type Options = {
 };
 /**
  * Times are on the clock of performance.now. mayRepeat says whether to go on after a try of unknown fate.
+ * With once, no try follows one that a node may have read.
  */
 export type Terms = {
     waitMs?: number | undefined;
     deadline?: number | undefined;
     patienceMs?: number | undefined;
     signal?: AbortSignal | undefined;
+    once?: boolean | undefined;
     mayRepeat?: ((failure: Error) => boolean) | undefined;
 };
 export type Node = {

@@ -19,7 +19,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 class Undecided(Exception):
-    """A node did nothing with the call, and another may do better."""
+    """A node could not decide the call, and another may do better."""
 
 
 class DroppedID(Undecided):
@@ -160,14 +160,15 @@ class Call(Generic[T]):
         pause = 0 if rest else min(0.025 * rounds, 0.25) * random.uniform(1, 2)
         failure = Unavailable(f"no node could decide; the last, {self.node.url}, gave: {str(error) or 'timed out'}")
         unsent = isinstance(error, ConnectionRefusedError) and not self.probed  # A probe's refusal comes after the call was sent.
-        safe = unsent or isinstance(error, Undecided) or self.may_repeat(failure)
+        once = self.name == "reset"  # It has no request ID, and a second would forget what was spent after the first.
+        safe = unsent or not once and (isinstance(error, Undecided) or self.may_repeat(failure))
         if not safe or now + pause >= self.deadline:
             raise failure from error
         return pause
 
     def may_repeat(self, failure: Unavailable) -> bool:
-        """Report whether to go on after a try of unknown fate. A reset has no request ID, and a second would forget what was spent after the first."""
-        return self.name != "reset" and outlives_doubt(self.body)
+        """Report whether to go on after a try of unknown fate."""
+        return outlives_doubt(self.body)
 
 
 class Renewals:

@@ -110,7 +110,27 @@ func (m *Membership) onlySurvivors(has func(*seat) bool) bool {
 			return false
 		}
 	}
-	return forgotten || (!m.Seeded || m.sighted.Seeds != nil) && len(m.absentSeeds()) == 0
+	return forgotten || m.seedsInTouch() && m.survivalConfirmed()
+}
+
+func (m *Membership) seedsInTouch() bool {
+	return (!m.Seeded || m.sighted.Seeds != nil) && len(m.absentSeeds()) == 0
+}
+
+// judgeSurvival notes since when the evidence has said that only survivors are left.
+func (m *Membership) judgeSurvival(now clock.Instant) {
+	if m.view == nil || m.quorum(m.present) || !m.allGoneBut(m.present) || !m.seedsInTouch() {
+		m.survivedAt = 0
+	} else if m.survivedAt == 0 {
+		m.survivedAt = now
+	}
+}
+
+// survivalConfirmed reports whether every node in touch has spoken since the evidence was complete.
+// An earlier status, such as one from before a freeze, may come from a node that a missing
+// member then admitted and left its keys to.
+func (m *Membership) survivalConfirmed() bool {
+	return m.survivedAt != 0 && !slices.ContainsFunc(m.peers, func(p *peer) bool { return m.fresh(p) && p.echo.at < m.survivedAt })
 }
 
 // allGoneBut reports whether every member is gone for good whose seat does not pass has.

@@ -126,6 +126,7 @@ type Membership struct {
 	routesLost  uint64
 	lastHealthy time.Duration // when it last could change the roster
 	lastAlone   time.Duration // when it last could not
+	survivedAt  clock.Instant // see judgeSurvival; 0 while the evidence is incomplete
 	served      bool          // it has been Serving in this tenure
 	leaving     bool
 	removedAt   uint64        // the roster that let this node go
@@ -235,6 +236,7 @@ func (m *Membership) Tick(now clock.Instant) {
 	m.compareClocks(now)
 	m.judgeSeats()
 	m.shareReleased(now)
+	m.judgeSurvival(now)
 	m.judgeHealth()
 	if m.phase != Stopped {
 		m.considerStopping()

@@ -292,6 +292,9 @@ func (m *Membership) receiveStatus(p *peer, in *codec.Reader, now clock.Instant)
 	if seq == p.statusSeq {
 		return
 	}
+	if p.statusSeq == 0 { // A newcomer is new evidence: it may have replaced a node whose status still counts.
+		m.survivedAt = 0
+	}
 	stepped := p.statusSeq > 0 && report.Steps() != p.clock.Steps()
 	p.statusSeq, p.statusAt, p.sentAt, p.clock = seq, m.awake, sentAt, report
 	p.trips.heardAt = now

@@ -84,6 +84,11 @@ func plantedBugs() []plantedBug {
 			"AdmittedBehindASplit", overAdmission,
 		},
 		{
+			"carry on by statuses that are older than the evidence", "membership/evidence.go",
+			"p.echo.at < m.survivedAt", "!BUG && p.echo.at < m.survivedAt",
+			"ByAnOldStatus", overAdmission,
+		},
+		{
 			"merge stale state over a reset", "replica/recovered.go",
 			"to.Foreign(c.tenure)", "BUG || to.Foreign(c.tenure)",
 			"ResetsAndRefundsStay", "wrongly refused on",

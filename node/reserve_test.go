@@ -344,6 +344,22 @@ func TestARepeatDoesNotQueueBehindWaiters(t *testing.T) {
 	})
 }
 
+func TestAnIDCoversTwoAlgorithmsOnOneKey(t *testing.T) {
+	onCluster(t, 3, node.Config{}, func(t *testing.T, _ *nodetest.Network, nodes []*node.Node) {
+		rate, window := with(bucket.TokenBucket(100, time.Hour, 100)), with(bucket.FixedWindow(2, time.Hour))
+		for i := range 5 {
+			rate.ID = fmt.Sprint("call-", i)
+			first, again := must(nodes[0].Check(t.Context(), rate, window)), must(nodes[1].Check(t.Context(), window, rate))
+			if fits := i < 2; first.Allowed != fits || first.Repeated || again.Allowed != fits || again.Repeated != fits {
+				t.Errorf("call %d: got %+v, and then %+v", i, first, again)
+			}
+		}
+		if a, b := must(nodes[0].Peek(t.Context(), rate)).Used, must(nodes[0].Peek(t.Context(), window)).Used; a != 2 || b != 2 {
+			t.Errorf("used %d and %d, want 2 of each", a, b)
+		}
+	})
+}
+
 func TestIDsInABatch(t *testing.T) {
 	n, clock := nodetest.New(t, time.Now(), node.Config{Limits: []byte(billedLimits)})
 	batch := []bucket.Request{costing("tokens", 400), costing("tokens", 400), costing("tokens", 400), costing("tokens", 400)}

@@ -50,9 +50,23 @@ func identify(ops []forward.Request, reqs []bucket.Request) error {
 		brief = buckets.BriefID
 	}
 	for i := range ops {
-		ops[i].Op.RequestID = buckets.RequestID{Hash: max(mix(ops[i].Hash, name)&^buckets.BriefID, 1) | brief, Print: uint32(asked >> 32)}
+		hash := mix(ops[i].Hash, name)
+		if hasSibling(ops, i) { // With one receipt for both, the second would pass for a repeat of the first.
+			hash = mix(hash, uint64(ops[i].Op.Spec.Rule.Algorithm))
+		}
+		ops[i].Op.RequestID = buckets.RequestID{Hash: max(hash&^buckets.BriefID, 1) | brief, Print: uint32(asked >> 32)}
 	}
 	return nil
+}
+
+// hasSibling reports whether another op is on the ith one's limit and key, and so under another algorithm.
+func hasSibling(ops []forward.Request, i int) bool {
+	for j := range ops {
+		if j != i && ops[j].Hash == ops[i].Hash {
+			return true
+		}
+	}
+	return false
 }
 
 // mix folds v into the hash h, by the finalizer of SplitMix64.

@@ -3,6 +3,7 @@ package server_test
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"log/slog"
 	"net/http"
 	"os"
@@ -10,11 +11,13 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
 	pb "github.com/rlnode/rlnode/api/rlnodev1"
+	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/internal/core/ops"
 	"github.com/rlnode/rlnode/internal/core/policy"
 	"github.com/rlnode/rlnode/node"
@@ -77,6 +80,22 @@ func TestEachPermissionOpensItsRowsAndNoOthers(t *testing.T) {
 					t.Errorf("%s %s with check: %.200s", face, probe, got.text)
 				}
 			}
+		}
+	}
+}
+
+func TestAForbiddenShadowLimitFailsItsGroupUncharged(t *testing.T) {
+	s, _ := startLogging(t, server.Config{Callers: []server.Caller{caller("a", "check", "quota")}}, node.Config{})
+	c := mustDial(t, s.GRPCAddr(), patient("a-token"))
+	own := bucket.Request{Limit: "quota", Rule: bucket.FixedWindow(1, time.Hour)}
+	other := bucket.Request{Limit: "other", Rule: own.Rule}
+	other.Rule.Shadow = true
+	if d, err := c.Check(t.Context(), own, other); d.Allowed || !errors.Is(err, bucket.ErrForbidden) {
+		t.Errorf("got %+v, %v", d, err)
+	}
+	for i := range 2 {
+		if d := must(c.Check(t.Context(), own)); d.Allowed != (i == 0) {
+			t.Errorf("check %d afterwards: %+v", i, d)
 		}
 	}
 }

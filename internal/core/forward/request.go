@@ -98,7 +98,7 @@ func (l *Request) granted() bool { return l.Out.Fault == 0 && l.Out.Status == bu
 
 // Passed reports whether the request lets its transaction go ahead.
 func (l *Request) Passed() bool {
-	return l.granted() || l.Op.Spec.Rule.Shadow && (l.txn.check || l.Op.Kind == buckets.Peek)
+	return l.granted() || l.Op.Spec.Rule.Shadow && l.Out.Fault != protocol.Forbidden && (l.txn.check || l.Op.Kind == buckets.Peek)
 }
 
 // launch sends l for the first time in this attempt.

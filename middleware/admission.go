@@ -81,9 +81,10 @@ func (a *Admission) costs(o Outcome) map[string]int64 {
 }
 
 // combine returns the one of two guards' decisions that a client should be told:
-// a refusal, or else the quota with the least left.
+// a refusal, or else the quota with the least left. An outer guard that has refused has no say,
+// since its Refuse has passed the call on.
 func combine(outer, inner bucket.Decision) bucket.Decision {
-	if !inner.Allowed {
+	if !inner.Allowed || !outer.Allowed {
 		return inner
 	}
 	d := inner

@@ -45,6 +45,22 @@ func TestStackedGuardsDescribeTheLimitWithLeastLeft(t *testing.T) {
 	}
 }
 
+func TestAGuardBehindAnothersRefuseDecidesAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t, "limits: {plan: {fixed_window: 1/h}, overflow: {fixed_window: 2/h}, jobs: {concurrency: 1, hold: 10s}}")
+		overflow := newGuard(t, n, middleware.Inbound{Limits: limits{{Name: "overflow"}, {Name: "jobs"}}}).Handler(http.HandlerFunc(ok))
+		h := newGuard(t, n, middleware.Inbound{
+			Limits: limits{{Name: "plan"}},
+			Refuse: func(w http.ResponseWriter, r *http.Request, _ bucket.Decision, _ error) { overflow.ServeHTTP(w, r) },
+		}).Handler(http.HandlerFunc(ok))
+		for i, want := range []int{200, 200, 200, 429} {
+			if got := serve(h, "").Code; got != want {
+				t.Errorf("request %d: got %d, want %d", i, got, want)
+			}
+		}
+	})
+}
+
 func TestAHandlerFindsTheGuardsKey(t *testing.T) {
 	n := startNode(t, "limits: {address: {fixed_window: 1/h}, other: unlimited}")
 	if _, ok := middleware.FromContext(t.Context()).Request("address"); ok {

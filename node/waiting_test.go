@@ -127,6 +127,71 @@ func TestAWaitThatEndsWhileRenewingAShadowsPermitIsNoYes(t *testing.T) {
 	})
 }
 
+func TestClosingGivesBackAWaitersTurn(t *testing.T) {
+	onCluster(t, 3, node.Config{}, func(t *testing.T, _ *nodetest.Network, nodes []*node.Node) {
+		rule := bucket.TokenBucket(1, time.Hour, 1)
+		a, b := bucket.Request{Limit: "a", Rule: rule}, bucket.Request{Limit: "b", Rule: rule}
+		check(t, nodes[1], a)
+		var waits sync.WaitGroup
+		waits.Go(func() {
+			if d, err := nodes[0].Wait(t.Context(), a, b); d.Allowed || !errors.Is(err, bucket.ErrUnavailable) {
+				t.Errorf("got %+v, %v", d, err)
+			}
+		})
+		time.Sleep(10 * time.Minute)
+		check(t, nodes[1], b)
+		time.Sleep(51 * time.Minute) // It now keeps its turn on a, since b is due in nine minutes.
+		if err := nodes[0].Close(); err != nil {
+			t.Fatal(err)
+		}
+		waits.Wait()
+		wantAdmitted(t, 1, 2, nodes[1:], a)
+	})
+}
+
+func TestAWaiterThatMissesItsMeetingFreesTheSlots(t *testing.T) {
+	rule := bucket.TokenBucket(1, 10*time.Second, 1)
+	a, b, idle := bucket.Request{Limit: "a", Rule: rule}, bucket.Request{Limit: "b", Rule: rule}, with(bucket.FixedWindow(1, time.Hour))
+	for name, spoil := range map[string]func(*testing.T, []*node.Node){
+		"it is met":               nil,
+		"its idle limit is spent": func(t *testing.T, nodes []*node.Node) { check(t, nodes[1], idle) },
+		"its node closes":         func(_ *testing.T, nodes []*node.Node) { _ = nodes[0].Close() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onCluster(t, 3, node.Config{}, func(t *testing.T, _ *nodetest.Network, nodes []*node.Node) {
+				for _, req := range []bucket.Request{a, b} { // Their gaps never coincide, and both are free 66 s after this.
+					var slots [7]string
+					for i := range slots {
+						slots[i] = must(nodes[1].Book(t.Context(), time.Hour, req)).Token
+					}
+					for i := 1; i < len(slots); i += 2 {
+						must(nodes[1].Cancel(t.Context(), slots[i]))
+					}
+					time.Sleep(4 * time.Second)
+				}
+				var waits sync.WaitGroup
+				waits.Go(func() {
+					ctx, cancel := context.WithTimeout(t.Context(), 100*time.Second)
+					defer cancel()
+					if d, err := nodes[0].Wait(ctx, a, b, idle); d.Allowed != (spoil == nil) {
+						t.Errorf("got %+v, %v", d, err)
+					}
+				})
+				if time.Sleep(64 * time.Second); spoil != nil {
+					spoil(t, nodes)
+				}
+				time.Sleep(4 * time.Second)
+				for _, req := range []bucket.Request{a, b} {
+					if d := check(t, nodes[1], req); d.Allowed != (spoil != nil) {
+						t.Errorf("after the meeting's time: %+v", d)
+					}
+				}
+				waits.Wait()
+			})
+		})
+	}
+}
+
 func TestOneTenantsBacklogDoesNotHoldUpAnother(t *testing.T) {
 	onCluster(t, 3, node.Config{}, func(t *testing.T, _ *nodetest.Network, nodes []*node.Node) {
 		ctx, stop := context.WithCancel(t.Context())

@@ -55,9 +55,10 @@ type Forwarder struct {
 	down     bool // no decision can be had: fail at once
 	closed   bool
 	calls    calls
-	enqueued bool   // requests are queued whose streams have not been woken
-	holds    uint64 // hold IDs used
-	parked   bool   // some request waits for a route or a roster
+	enqueued bool           // requests are queued whose streams have not been woken
+	holds    uint64         // hold IDs used
+	parked   bool           // some request waits for a route or a roster
+	waiters  []*Transaction // that are running, in no order
 	delayed  delays
 	planned  uint64 // delays so far
 	nextScan clock.Instant

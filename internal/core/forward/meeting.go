@@ -72,7 +72,7 @@ func (f *Forwarder) arrange(t *Transaction, now clock.Instant) {
 		for i := range t.Requests {
 			l := &t.Requests[i]
 			if l.meets = l.bookable(); !l.meets {
-				t.meeting.lead = max(t.meeting.lead, min(l.lastTurn, now.Sub(t.started)))
+				t.meeting.lead = max(t.meeting.lead, min(l.lastTurn, now.Sub(t.started)), f.leastLead())
 			}
 		}
 	case m.stage == booked && slotOfMeeting(m.booking).Sub(now) > m.lead+reassertEvery:
@@ -85,6 +85,10 @@ func (f *Forwarder) arrange(t *Transaction, now clock.Instant) {
 
 // moment is long enough for an owner to hear from the forwarder.
 func (f *Forwarder) moment() time.Duration { return firstLook + f.Links.RoundTrip() }
+
+// leastLead is how long before a meeting even an idle limit is asked. If it has been
+// spent meanwhile, the slots must be cancelled before they come due and are charged.
+func (f *Forwarder) leastLead() time.Duration { return 2 * f.moment() }
 
 func (f *Forwarder) attendAt(t *Transaction, at clock.Instant) {
 	t.meeting.next = at
@@ -180,7 +184,7 @@ func (f *Forwarder) gather(t *Transaction, at, now clock.Instant) {
 		if m.stage != gathering {
 			f.undo(l, now)
 		}
-		switch from := at.Add(-min(l.lastTurn, m.lead)); {
+		switch from := at.Add(-min(max(l.lastTurn, f.leastLead()), m.lead)); {
 		case l.meets || l.state != idle:
 		case from > now:
 			next = min(next, from)

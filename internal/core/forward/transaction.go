@@ -31,6 +31,7 @@ type Transaction struct {
 	started    clock.Instant
 	round      uint64
 	tries      int
+	place      int           // of a waiter, in Forwarder.waiters
 	review     clock.Instant // of a joint waiter's turns, or 0
 	meeting    *meeting      // of a joint waiter, or nil
 	mayMeet    clock.Instant // when it may book another, if the last was of no use
@@ -69,6 +70,7 @@ func (f *Forwarder) start(t *Transaction, now clock.Instant) {
 		}
 	}
 	if t.Wait {
+		t.place, f.waiters = len(f.waiters), append(f.waiters, t)
 		t.startWait()
 	} else if t.Book != 0 {
 		if t.startBooking(); f.joinLine(t) {
@@ -100,11 +102,35 @@ func (f *Forwarder) cancel(t *Transaction, now clock.Instant) bool {
 	for i := range t.Requests {
 		f.undo(&t.Requests[i], now)
 	}
-	t.running = false
-	if t.round++; t.leads {
+	f.stop(t)
+	if t.leads {
 		f.leaveLine(t, 0, now)
 	}
 	return true
+}
+
+// EndWaits ends every waiter as unavailable. It comes before Close, after which
+// the turns and slots that they hold could not be given back.
+func (f *Forwarder) EndWaits(now clock.Instant) {
+	f.mu.Lock()
+	defer f.unlock()
+	for len(f.waiters) > 0 {
+		t := f.waiters[len(f.waiters)-1]
+		f.cancel(t, now)
+		for i := range t.Requests {
+			t.Requests[i].Out = protocol.Outcome{Fault: protocol.Unavailable}
+		}
+		t.Done(t)
+	}
+}
+
+// stop notes that t has ended, which voids the steps that were planned for it.
+func (f *Forwarder) stop(t *Transaction) {
+	t.running, t.round = false, t.round+1
+	if last := len(f.waiters) - 1; t.Wait {
+		f.waiters[t.place], f.waiters[last].place = f.waiters[last], t.place
+		f.waiters[last], f.waiters = nil, f.waiters[:last]
+	}
 }
 
 // attempt sends the transaction's idle requests.
@@ -267,8 +293,8 @@ func (f *Forwarder) conclude(t *Transaction, now clock.Instant) {
 			f.undo(l, now)
 		}
 	}
-	t.running = false
-	if t.round++; t.leads {
+	f.stop(t)
+	if t.leads {
 		f.leaveLine(t, t.needNoSlot(), now)
 	}
 	switch {

@@ -45,7 +45,8 @@ type Member interface {
 // Drain hands a node's keys over, while its own calls go on. Its leases are
 // returned first, because the last node to leave decides nothing afterwards.
 func Drain(c Caller, m Member) []Step {
-	return []Step{{Begin: c.quiesce, Limit: c.Forwarder.Patience()}, {Begin: func(now clock.Instant) func(clock.Instant) bool {
+	quiesce := func(now clock.Instant) func(clock.Instant) bool { return c.quiesce(now, false) }
+	return []Step{{Begin: quiesce, Limit: c.Forwarder.Patience()}, {Begin: func(now clock.Instant) func(clock.Instant) bool {
 		m.Leave(now)
 		return func(clock.Instant) bool { return m.Left() }
 	}}}
@@ -59,16 +60,16 @@ func Node(c Caller, m Member) []Step {
 	return append(Drain(c, m), Finish(c)...)
 }
 
-// Finish refuses new calls, and lets those under way end. It is all of a client's steps.
+// Finish refuses new calls, and lets those under way end, and ends the waiters. It is all of a client's steps.
 func Finish(c Caller) []Step {
 	return []Step{{Limit: c.Forwarder.Patience(), Begin: func(now clock.Instant) func(clock.Instant) bool {
 		c.Refuse()
-		return c.quiesce(now)
+		return c.quiesce(now, true)
 	}}}
 }
 
 // quiesce returns every lease, takes no more, and waits for the requests in flight.
-func (c Caller) quiesce(now clock.Instant) (done func(clock.Instant) bool) {
+func (c Caller) quiesce(now clock.Instant, endWaits bool) (done func(clock.Instant) bool) {
 	f := c.Forwarder
 	c.Flush()
 	f.StopLeasing(now)
@@ -79,7 +80,9 @@ func (c Caller) quiesce(now clock.Instant) (done func(clock.Instant) bool) {
 		}
 		// A response may grant a hold, which a second round must settle.
 		if !second && !f.Pending(mark) {
-			mark, second = now, true
+			if mark, second = now, true; endWaits {
+				f.EndWaits(now)
+			}
 		}
 		return second && !f.Pending(mark)
 	}

@@ -124,7 +124,7 @@ func (n *Node) assemble(bed hooks.Bed) (err error) {
 	n.log = cfg.Logger.With("node", n.self.Name)
 	counts, partitions := stats.New(n.log), cmp.Or(bed.Partitions, placement.Partitions)
 	refusals := stats.NewRefusals(n.log, cfg.LogRefusals)
-	n.audit.Store(audit.New(n.log))
+	n.audit.Store(audit.New(n.log, n.RuleOf))
 	n.machine = core.New(core.Config{
 		Self: roster.Member{
 			ID: n.self.ID, Name: n.self.Name, Addr: cmp.Or(n.self.Addr, bed.Addr), ClientAddr: clientAddr(cfg.ClientAddr, n.self.Addr),

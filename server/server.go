@@ -79,7 +79,8 @@ func Listen(cfg Config) (*Server, error) {
 		version: cfg.Version,
 		bounds:  cfg.Bounds.withDefaults(),
 	}
-	s.audit, s.latency = audit.New(s.log), newLatency()
+	s.audit = audit.New(s.log, func(limit string) bucket.Rule { return s.node.RuleOf(limit) }) // The node comes later.
+	s.latency = newLatency()
 	s.reloads = &reloads{log: s.log, failed: map[string]error{}}
 	var err error
 	if s.load, err = newLoad(s.bounds); err != nil {

@@ -36,6 +36,9 @@ func TestAnOverrideTakesItsLimitsAlignmentAndHold(t *testing.T) {
 	s, logged := startLogging(t, server.Config{}, node.Config{LimitsFile: writeFile(t, filepath.Join(t.TempDir(), "limits.yaml"), limits)})
 	want := func(limit string, rule bucket.Rule) {
 		t.Helper()
+		if !strings.Contains(logged(), rule.String()) {
+			t.Errorf("the audit log lacks %v:\n%s", rule, logged())
+		}
 		if got := must(s.node.Explain(bucket.Request{Limit: limit, Key: "acme"})).Rule; got.String() != rule.String() {
 			t.Errorf("got %v, want %v", got, rule)
 		}
@@ -47,9 +50,6 @@ func TestAnOverrideTakesItsLimitsAlignmentAndHold(t *testing.T) {
 
 	c := pb.NewClusterClient(s.dial())
 	must(c.Override(t.Context(), &pb.OverrideRequest{Limit: "jobs", Key: "acme", Rule: &pb.Rule{Concurrency: new(int64(10))}}))
-	rule := bucket.Concurrency(10, 10*time.Minute)
-	if want("jobs", rule); !strings.Contains(logged(), rule.String()) {
-		t.Errorf("the audit log lacks the rule that was set:\n%s", logged())
-	}
+	want("jobs", bucket.Concurrency(10, 10*time.Minute))
 	s.post("/v1/override", `{"limit":"jobs","key":"acme","rule":null,"remove":true}`).want(200)
 }

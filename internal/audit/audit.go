@@ -83,14 +83,17 @@ type Tally struct {
 
 // Log is safe for concurrent use.
 type Log struct {
-	log *slog.Logger
+	log    *slog.Logger
+	ruleOf func(limit string) bucket.Rule
 
 	mu      sync.Mutex
 	tallies map[Kind]Tally
 }
 
-// New returns a Log that writes to log.
-func New(log *slog.Logger) *Log { return &Log{log: log, tallies: map[Kind]Tally{}} }
+// New returns a Log that writes to log. ruleOf returns a limit's rule in the limits file, or the zero Rule.
+func New(log *slog.Logger, ruleOf func(limit string) bucket.Rule) *Log {
+	return &Log{log: log, ruleOf: ruleOf, tallies: map[Kind]Tally{}}
+}
 
 // Record logs e if the table of operations calls it a change, or if it was turned away.
 // It does not keep e's strings.
@@ -103,6 +106,11 @@ func (l *Log) Record(e ops.Event) {
 	skipped, due := l.count(kind)
 	if !due {
 		return
+	}
+	if !e.Rule.IsZero() { // An override alone would name UTC where it follows its limit's time zone.
+		if limit := l.ruleOf(e.Limit); !limit.IsZero() {
+			e.Rule = policy.InheritOverride(e.Rule, &limit)
+		}
 	}
 	level := slog.LevelInfo
 	if result.Denied() {

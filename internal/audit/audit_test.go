@@ -14,7 +14,7 @@ import (
 func TestAFloodCostsOnlyItsOwnKindItsLines(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var text strings.Builder
-		l := New(slog.New(slog.NewTextHandler(&text, nil)))
+		l := New(slog.New(slog.NewTextHandler(&text, nil)), nil)
 		refund := ops.Event{Caller: ops.Caller{Name: "a"}, Op: ops.Refund}
 		for range burst + 50 {
 			l.Record(refund)
@@ -40,7 +40,7 @@ func TestAFloodCostsOnlyItsOwnKindItsLines(t *testing.T) {
 }
 
 func TestTheNamesThatAreCountedAreBounded(t *testing.T) {
-	l := New(slog.New(slog.DiscardHandler))
+	l := New(slog.New(slog.DiscardHandler), nil)
 	for i := range maxKinds + 10 {
 		l.Record(ops.Event{Caller: ops.Caller{Name: fmt.Sprint(i)}, Op: ops.Check, Err: ErrUnauthenticated})
 	}

@@ -135,7 +135,7 @@ func (p *Policy) Names(most int) []string {
 }
 
 func (info *Info) addOverride(s *setting) {
-	rule, key := inheritOverride(ruleOf(s.spec), &info.Rule), s.key
+	rule, key := InheritOverride(ruleOf(s.spec), &info.Rule), s.key
 	if rule.HashKeys || key == "" {
 		key = s.hash
 	}

@@ -149,7 +149,7 @@ func (p *Policy) applyTuning(t *tuning, own, spec, override *buckets.Spec, key s
 	switch {
 	case override != nil:
 		// Inheriting here, and not when it is set, lets an override follow the file.
-		rule := inheritOverride(override.Rule, &own.Rule)
+		rule := InheritOverride(override.Rule, &own.Rule)
 		rule.HashKeys = override.Rule.HashKeys || spec.Rule.HashKeys
 		return p.cache.get(own.Name, &rule, by)
 	case by != factors{1, 1}:

@@ -62,10 +62,10 @@ func Inherit(rule bucket.Rule, parent *bucket.Rule) bucket.Rule {
 	return rule
 }
 
-// inheritOverride is Inherit for an override, which cannot turn an option off and
+// InheritOverride is Inherit for an override, which cannot turn an option off and
 // outlives the file that it was set under. Where local_first does not go with the
 // rest it gives way, since that costs only speed and an error would fail every call.
-func inheritOverride(rule bucket.Rule, parent *bucket.Rule) bucket.Rule {
+func InheritOverride(rule bucket.Rule, parent *bucket.Rule) bucket.Rule {
 	rule = Inherit(rule, parent)
 	rule.LocalFirst = rule.LocalFirst && rule.Validate() == nil
 	return rule

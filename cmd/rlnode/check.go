@@ -135,12 +135,12 @@ func checkFlags(cmd *cobra.Command, c *connection, req *api.Request) {
 	flagOf(cmd.Flags(), &c.wait, lasting(0, time.Hour), "wait", "duration", "", "queue for up to this long, rather than be refused")
 	cmd.Flag("wait").NoOptDefVal = "1h"
 	spendFlags(cmd, req)
-	cmd.Flags().StringVar(&req.FairKey, "fair-key", "", "waiters of equal priority take turns by this `name`, such as a tenant")
+	flagOf(cmd.Flags(), &req.FairKey, parseText, "fair-key", "name", "", "waiters of equal priority take turns by this `name`, such as a tenant")
 	idFlag(cmd, req)
 }
 
 func idFlag(cmd *cobra.Command, req *api.Request) {
-	cmd.Flags().StringVar(&req.ID, "id", "", "a request `ID`: for ten minutes, a repeat gets the first yes and spends nothing")
+	flagOf(cmd.Flags(), &req.ID, parseText, "id", "ID", "", "a request `ID`: for ten minutes, a repeat gets the first yes and spends nothing")
 	cmd.Flag("id").Annotations = map[string][]string{noVariable: nil} // One ID for every call would make them all free.
 }
 

@@ -86,13 +86,20 @@ func positional(least, most int) cobra.PositionalArgs {
 			return fmt.Errorf("got the arguments %q; usage: %s", args, cmd.UseLine())
 		}
 		for _, arg := range args {
-			// JSON would turn every such key into the same one.
-			if !utf8.ValidString(arg) {
-				return fmt.Errorf("the argument %q is not UTF-8 text", arg)
+			if _, err := parseText(arg); err != nil {
+				return fmt.Errorf("the argument %q is %w", arg, err)
 			}
 		}
 		return nil
 	}
+}
+
+// parseText refuses a key or an ID that JSON would turn into the same one as others.
+func parseText(text string) (string, error) {
+	if !utf8.ValidString(text) {
+		return "", errors.New("not UTF-8 text")
+	}
+	return text, nil
 }
 
 // parsed is a flag whose text is checked as it is set, so that the error names the flag.

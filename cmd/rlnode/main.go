@@ -49,6 +49,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err == nil && helpedInPlaceOfDeciding(cmd) {
 		err = errors.New("nothing was decided; put -- before a key that may start with a dash")
 	}
+	if err == nil && !cmd.Runnable() && cmd.Flags().NArg() > 0 { // cobra has printed the help, which must not pass for a yes.
+		err = fmt.Errorf("nothing was run: got %q; the command goes before --", cmd.Flags().Args())
+	}
 	switch {
 	case err == nil:
 		return 0

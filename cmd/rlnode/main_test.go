@@ -127,6 +127,7 @@ func TestKeysStayText(t *testing.T) {
 		t.Errorf("the terminal would act on %q", printed)
 	}
 	want(t, 2, []string{"check", "api", "\xff"}, "not UTF-8")
+	want(t, 2, []string{"check", "api", "--id", "job-\xe8"}, "--id", "not UTF-8")
 }
 
 func TestOnlyADecisionIsPermission(t *testing.T) {
@@ -159,6 +160,7 @@ func TestHelpIsNotPermission(t *testing.T) {
 	for _, line := range []string{"check api -h", "check api --help", "peek api -h", "check api --wait --help"} {
 		want(t, statusError, words(line), "Usage:")
 	}
+	want(t, 2, words("-- check api"), "the command goes before --")
 	want(t, 0, words("check --help"), "Usage:")
 	want(t, 0, words("help check"), "Usage:")
 }

@@ -63,7 +63,7 @@ func (s *Server) limits(_ context.Context, a args) (any, error) {
 		out.Limits = append(out.Limits, api.Limit{
 			Name: l.Name, Meaning: meaning(l.Rule), InFile: !l.Rule.IsZero(),
 			Tiers: meanings(l.Tiers), Keys: meanings(l.Keys), Overrides: meanings(l.Overrides),
-			OverridesUntil: l.OverridesUntil, Scale: l.Scale, Throttle: l.Throttle, Allowances: l.Allowances,
+			OverridesUntil: textKeys(l.OverridesUntil), Scale: l.Scale, Throttle: l.Throttle, Allowances: l.Allowances,
 		})
 	}
 	return out, nil
@@ -81,7 +81,16 @@ func meanings(rules map[string]bucket.Rule) map[string]string {
 	for name, r := range rules {
 		words[name] = meaning(r)
 	}
-	return words
+	return textKeys(words)
+}
+
+// textKeys spells m's keys as JSON will, so that those which differ only in bytes that are not UTF-8 make no duplicate name.
+func textKeys[V any](m map[string]V) map[string]V {
+	spelled := make(map[string]V, len(m))
+	for key, value := range m {
+		spelled[string([]rune(key))] = value
+	}
+	return spelled
 }
 
 func textOf(err error) string {

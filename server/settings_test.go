@@ -31,6 +31,18 @@ func TestACallerCannotLiftAnothersThrottle(t *testing.T) {
 	throttle(client, "1", 8)
 }
 
+func TestOverridesOfBinaryKeysCanBeListed(t *testing.T) {
+	s := start(t, server.Config{})
+	for _, key := range []string{"caf\xe8", "caf\xe9"} {
+		if err := s.node.SetOverrideFor("api", key, bucket.FixedWindow(5, time.Hour), time.Hour); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got, err := pb.NewClusterClient(s.dial()).Limits(t.Context(), &pb.LimitsRequest{}); err != nil || !strings.Contains(got.String(), "caf\ufffd") {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
 func TestAnOverrideTakesItsLimitsAlignmentAndHold(t *testing.T) {
 	limits := "limits: {daily: {fixed_window: 100/day, timezone: Europe/Prague}, jobs: {concurrency: 1, hold: 10m}}"
 	s, logged := startLogging(t, server.Config{}, node.Config{LimitsFile: writeFile(t, filepath.Join(t.TempDir(), "limits.yaml"), limits)})

@@ -18,6 +18,9 @@ import (
 // A name that lies for less than this costs nothing.
 const droppedAfter = 45 * time.Second
 
+// lookupLag outlasts a lookup that was under way during a freeze, the pause after it, and the next one.
+const lookupLag = 5 * time.Second
+
 // inTouch yields this node and every other that it hears from, with what they
 // have said of themselves. Members of other clusters say only their address.
 func (m *Membership) inTouch(yield func(*roster.Member) bool) {
@@ -87,8 +90,11 @@ func (m *Membership) goneForGood(e *roster.Missing, madeUp, trustName bool) bool
 // may be from the process that had an address or a name before the missing member.
 func (m *Membership) mayBeSuccessor(id roster.ID) bool {
 	p := m.byID[id]
-	return id == m.Self.ID || !p.status.Leaving && m.lastTick.Sub(p.echo.at) < m.cutAfter()
+	return id == m.Self.ID || !p.status.Leaving && m.justSpoke(p)
 }
+
+// justSpoke is fresh by the clock, and not by the time that this node has been awake.
+func (m *Membership) justSpoke(p *peer) bool { return m.lastTick.Sub(p.echo.at) < m.cutAfter() }
 
 // onlySurvivors reports whether the seats that pass has are all that is left of
 // the roster: every other member is gone for good and, unless an operator has
@@ -110,16 +116,24 @@ func (m *Membership) onlySurvivors(has func(*seat) bool) bool {
 			return false
 		}
 	}
-	return forgotten || m.seedsInTouch() && m.survivalConfirmed()
+	return forgotten || m.noneOverlooked() && m.survivalConfirmed()
 }
 
-func (m *Membership) seedsInTouch() bool {
-	return (!m.Seeded || m.sighted.Seeds != nil) && len(m.absentSeeds()) == 0
+// noneOverlooked reports whether the join list shows that every member is in touch which the missing ones may have admitted.
+func (m *Membership) noneOverlooked() bool {
+	current := !m.Self.Listed || m.awake-m.thawed >= lookupLag
+	return (!m.Seeded || m.sighted.Seeds != nil) && len(m.absentSeeds()) == 0 && current && !m.nameHidesDisks()
+}
+
+// nameHidesDisks reports whether the join list is a fleet's name and the fleet has disks. A member
+// that was admitted behind a split may then be down, unlisted, and about to restart with its keys.
+func (m *Membership) nameHidesDisks() bool {
+	return slices.ContainsFunc(m.view.Members, func(e roster.Member) bool { return e.Disk && (e.Listed || m.Self.Listed) })
 }
 
 // judgeSurvival notes since when the evidence has said that only survivors are left.
 func (m *Membership) judgeSurvival(now clock.Instant) {
-	if m.view == nil || m.quorum(m.present) || !m.allGoneBut(m.present) || !m.seedsInTouch() {
+	if m.view == nil || m.quorum(m.present) || !m.allGoneBut(m.present) || !m.noneOverlooked() {
 		m.survivedAt = 0
 	} else if m.survivedAt == 0 {
 		m.survivedAt = now

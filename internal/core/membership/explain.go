@@ -32,8 +32,11 @@ func (m *Membership) NotReadyReason() string {
 	case awaited != "" && m.phase != Minority && (m.member || m.view == nil):
 		return fmt.Sprintf("upgrading: waiting for the data directories of %s; %s", awaited, remedy)
 	case awaited != "" && m.phase.Down() && m.allGoneBut(m.present) && len(m.absentSeeds()) > 0:
-		return fmt.Sprintf("the cluster has no majority: %s seem gone, but the join list also has %s, where no node is in touch; %s",
+		return fmt.Sprintf("the cluster has no majority: %s seem gone, but the join list also has %s, where no node is in touch, and one may be serving; %s",
 			awaited, strings.Join(m.absentSeeds(), ", "), remedy)
+	case awaited != "" && m.phase.Down() && m.allGoneBut(m.present) && m.nameHidesDisks():
+		return fmt.Sprintf("the cluster has no majority: %s seem gone; if no stopped node has a later data directory, "+
+			"run `rlnode members forget NAME` for each", awaited)
 	case awaited != "" && m.phase == Minority:
 		return fmt.Sprintf("cut off from a majority of the cluster: waiting for %s; %s", awaited, remedy)
 	case awaited != "":

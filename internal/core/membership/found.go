@@ -70,6 +70,8 @@ func (m *Membership) mayFound() bool {
 				return false
 			}
 		case s.Leaving:
+		case !m.justSpoke(p): // It may have founded a cluster while this node was frozen.
+			return false
 		case s.SeedsAnswered && (s.Self.Name < m.Self.Name || s.Self.Name == m.Self.Name && p.ID < m.Self.ID):
 			return false
 		}

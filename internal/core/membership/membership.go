@@ -126,6 +126,7 @@ type Membership struct {
 	routesLost  uint64
 	lastHealthy time.Duration // when it last could change the roster
 	lastAlone   time.Duration // when it last could not
+	thawed      time.Duration // when it last woke from a freeze
 	survivedAt  clock.Instant // see judgeSurvival; 0 while the evidence is incomplete
 	served      bool          // it has been Serving in this tenure
 	leaving     bool
@@ -207,6 +208,9 @@ func (m *Membership) Leave(now clock.Instant) {
 
 // Sight takes in what gossip and DNS say.
 func (m *Membership) Sight(s Sighting, now clock.Instant) {
+	if !slices.Equal(s.Seeds, m.sighted.Seeds) { // A node that the list has dropped may have left its keys to another.
+		m.survivedAt = 0
+	}
 	m.sighted, m.wanted = s, false
 	m.Self.Listed = m.Self.Listed || s.Fleet // It may die before a leader has noted that.
 	ids := make([]roster.ID, 0, len(s.Peers))
@@ -225,7 +229,10 @@ func (m *Membership) Sight(s Sighting, now clock.Instant) {
 // Tick does whatever the node's knowledge now calls for.
 func (m *Membership) Tick(now clock.Instant) {
 	if m.lastTick != 0 {
-		m.awake += min(max(now.Sub(m.lastTick), 0), maxTickGap)
+		gap := max(now.Sub(m.lastTick), 0)
+		if m.awake += min(gap, maxTickGap); gap >= evictSilentAfter {
+			m.thawed = m.awake
+		}
 	}
 	m.lastTick = now
 	m.Alarm(now.Add(tickEvery))

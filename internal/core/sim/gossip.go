@@ -24,6 +24,7 @@ type gossip struct {
 	fleet  bool // the name has listed two live nodes at once, so it is not one node's own
 	listed bool // it has seen that name list it
 	told   membership.Sighting
+	stale  []*host // the last answer, while a slow lookup is under way
 }
 
 func (p *process) seeded() bool { return p.w.join == fleetName || p.gossip.list != nil }
@@ -78,7 +79,11 @@ func (p *process) look() {
 	if !g.joined {
 		return
 	}
-	seeds := p.seeds()
+	truth := p.seeds()
+	seeds := truth
+	if g.stale != nil {
+		seeds = g.stale
+	}
 	p.exchange(seeds)
 	seen := membership.Sighting{Peers: make(map[roster.ID]string, len(g.heard)), Seeds: addresses(seeds)}
 	live := map[*host]bool{p.host: true}
@@ -99,7 +104,7 @@ func (p *process) look() {
 		g.told = seen
 		p.Members(func(m *membership.Membership) { m.Sight(seen, p.now()) })
 	}
-	p.w.noteBlindness(p, seeds)
+	p.w.noteBlindness(p, truth)
 }
 
 func addresses(hosts []*host) (addrs []string) {

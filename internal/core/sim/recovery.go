@@ -158,6 +158,8 @@ func (w *world) replaced(dead *process) bool {
 		return true
 	case dead.disk != nil && !slices.ContainsFunc(all, func(p *process) bool { return p.name == dead.name }):
 		return false
+	case dead.disk != nil && w.join == fleetName && !w.whole(): // The name may hide a member that has a later disk.
+		return false
 	case dead.host.running():
 		return true
 	}

@@ -154,6 +154,18 @@ func (w *world) noteForgotten(p *process) {
 	w.audit()
 }
 
+// noteReturn records that p starts from a directory which an operator has given up, if it does.
+func (w *world) noteReturn(p *process) {
+	for _, q := range slices.Backward(w.processes) {
+		if q != p && q.disk == p.disk {
+			if q.forgotten {
+				w.fork("%v brings back the directory of %v, which an operator has forgotten", p, q)
+			}
+			return
+		}
+	}
+}
+
 // blindFor is how long a node may act on what it saw.
 const blindFor = 2 * sec
 

@@ -117,6 +117,7 @@ func (w *world) start(h *host) *process {
 			h.disk = &disk{meta: map[string][]byte{}}
 		}
 		p.disk = h.disk
+		w.noteReturn(p)
 		p.writer = newWriter(p)
 		saved, err := core.ReadSaved(func(name string) []byte { return p.disk.meta[name] }, p.disk.behind)
 		if err != nil {

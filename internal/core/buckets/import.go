@@ -116,10 +116,18 @@ func (p *Partition) carryInto(spec *Spec, key string) {
 // One that both have stays as the live bucket knows it.
 func (s *state) limitBacking(live *state) {
 	raises := s.spent() - live.spent()
-	if raises > 0 && live.extra.backs() {
+	// Totals compare only under one rule, and not those of a sliding window, whose units expire apart.
+	alike := s.spec.equal(live.spec) && s.spec.Rule.Algorithm != bucket.Sliding
+	if s.spent() > 0 && live.extra.backs() {
+		var spare int64 // what the live bucket can give back and still have spent as much as s
+		if alike {
+			spare = max(-raises, 0)
+		}
 		for _, id := range live.extra.book.backed.ids() {
 			if h := live.extra.find(id); s.extra.find(id) == nil {
-				live.extra.lessen(h, h.backed)
+				kept := min(h.backed, spare)
+				spare -= kept
+				live.extra.lessen(h, h.backed-kept)
 			}
 		}
 	}
@@ -135,8 +143,7 @@ func (s *state) limitBacking(live *state) {
 	if live.spent() == 0 {
 		return
 	}
-	// Totals compare only under one rule, and not those of a sliding window, whose units expire apart.
-	if !s.spec.equal(live.spec) || s.spec.Rule.Algorithm == bucket.Sliding {
+	if !alike {
 		raises = 0
 	} else if s.spec.refills() {
 		raises-- // Both were rounded up.

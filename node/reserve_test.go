@@ -1,6 +1,7 @@
 package node_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/base64"
 	"encoding/binary"
@@ -358,6 +359,39 @@ func TestAnIDCoversTwoAlgorithmsOnOneKey(t *testing.T) {
 			t.Errorf("used %d and %d, want 2 of each", a, b)
 		}
 	})
+}
+
+func TestARefusedRepeatKeepsNoPermit(t *testing.T) {
+	billed(t, func(t *testing.T, _ *nodetest.Network, nodes []*node.Node) {
+		job := []bucket.Request{{Limit: "streams", Key: "a", ID: "job"}, {Limit: "streams", Key: "b"}}
+		if err := nodes[0].Release(t.Context(), check(t, nodes[0], job...).Permit, job...); err != nil {
+			t.Fatal(err)
+		}
+		if check(t, nodes[1], job[1]); check(t, nodes[0], job...).Allowed {
+			t.Fatal("the permit of b was given twice")
+		}
+		time.Sleep(time.Second)
+		wantAdmitted(t, 1, 2, nodes, bucket.Request{Limit: "streams", Key: "a"})
+	})
+}
+
+func TestAReservationGivesBackNothingThatAnImportHadSpent(t *testing.T) {
+	for _, limit := range []string{"tokens", "usd", "calls"} {
+		t.Run(limit, func(t *testing.T) {
+			now, cfg := time.Now(), node.Config{Limits: []byte(billedLimits)}
+			from, _ := nodetest.New(t, now, cfg)
+			to, _ := nodetest.New(t, now, cfg)
+			check(t, from, costing(limit, 300))
+			token := reserved(t, to, bucket.Terms{}, costing(limit, 400))
+			var export bytes.Buffer
+			must(from.Export(t.Context(), &export, nil))
+			must(to.Import(t.Context(), &export, nil))
+			must(to.Settle(t.Context(), token, 0))
+			if used := must(to.Peek(t.Context(), costing(limit, 1))).Used; used < 300 || used > 400 {
+				t.Errorf("used %d, want the export's 300, and no more than the estimate", used)
+			}
+		})
+	}
 }
 
 func TestIDsInABatch(t *testing.T) {

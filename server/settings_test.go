@@ -31,6 +31,19 @@ func TestACallerCannotLiftAnothersThrottle(t *testing.T) {
 	throttle(client, "1", 8)
 }
 
+func TestAClientCancelsASlotAfterAChangeOfAlgorithm(t *testing.T) {
+	n := startNode(t, node.Config{LimitsFile: writeFile(t, filepath.Join(t.TempDir(), "limits.yaml"), "limits: {jobs: {token_bucket: 1/h, burst: 1}}")})
+	c, req := mustDial(t, serve(t, server.Config{}, n).GRPCAddr(), patient("")), bucket.Request{Limit: "jobs", Key: "k"}
+	must(c.Check(t.Context(), req))
+	token := must(c.Book(t.Context(), 24*time.Hour, req)).Token
+	if err := n.SetOverride(req.Limit, req.Key, bucket.SlidingWindow(1, time.Hour)); err != nil {
+		t.Fatal(err)
+	}
+	if !must(c.Cancel(t.Context(), token)) || must(n.Cancel(t.Context(), token)) {
+		t.Error("want the client to cancel the slot")
+	}
+}
+
 func TestOverridesOfBinaryKeysCanBeListed(t *testing.T) {
 	s := start(t, server.Config{})
 	for _, key := range []string{"caf\xe8", "caf\xe9"} {

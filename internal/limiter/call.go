@@ -73,7 +73,7 @@ next:
 		for at := range k.tx.Requests {
 			twin := &k.tx.Requests[at].Op
 			if k.tx.Requests[at].Hash != hash || twin.Key != op.Key || twin.Spec.Name != op.Spec.Name ||
-				twin.Spec.Rule.Algorithm != op.Spec.Rule.Algorithm {
+				!c.Forwarder.Registry.CountTogether(twin.Spec, op.Spec) {
 				continue
 			}
 			if !twin.Spec.Rule.Equal(&op.Spec.Rule) {

@@ -46,6 +46,9 @@ func (p *Partition) applyToBucket(op *Op, now clock.Instant, res *Result) {
 	late := p.tick(now).Sub(now)
 	now = p.now
 	at := p.find(spec, op.Key)
+	if (op.Kind == Settle || op.Kind == Reconcile) && at.mayShare() {
+		at, spec = p.findHold(at, op)
+	}
 	var reserve Reserve
 	reserved := false
 	if p.reserver != nil {
@@ -57,7 +60,7 @@ func (p *Partition) applyToBucket(op *Op, now clock.Instant, res *Result) {
 		return
 	}
 	c := call{p: p, op: *op, at: at, reserve: reserve}
-	if op.Kind > Kinds {
+	if c.op.Spec = spec; op.Kind > Kinds {
 		c.op.Age += late // it was counted up to the time given
 	}
 	c.res.Status = Granted

@@ -64,7 +64,7 @@ type receipt struct {
 	// calls counts those that were given this yes and have not been undone. One that
 	// gives up must leave the charge alone if its repeat may have told the caller yes.
 	calls uint32
-	// The first call's hold, and its result.
+	// The first call's hold, and its result. A slot holds no units, so its held is minus its delay.
 	hold            HoldID
 	remaining, held int64
 	reset           time.Duration
@@ -133,7 +133,7 @@ func (p *Partition) applyOnce(op *Op, now clock.Instant, res *Result) {
 	*made = receipt{id: id, at: p.tick(now), print: op.RequestID.Print, calls: 1, hold: op.Hold}
 	r := p.receiptOf(op)
 	var st state
-	if r != nil && (op.Spec.Rule.Algorithm == bucket.Permits || op.Booking.Within > 0) {
+	if r != nil && (op.Spec.Rule.Algorithm == bucket.Permits || r.held < 0) {
 		at := p.find(op.Spec, op.Key)
 		p.load(&at, op.Spec, &st)
 	}
@@ -143,9 +143,11 @@ func (p *Partition) applyOnce(op *Op, now clock.Instant, res *Result) {
 		return
 	case r != nil && r.stands(op, st.extra):
 		r.calls = min(r.calls, math.MaxUint32-1) + 1
-		*res = Result{Status: Granted, Changed: true, Note: Repeated, Hold: r.hold, Remaining: r.remaining, Reset: r.reset, Held: r.held}
+		*res = Result{Status: Granted, Changed: true, Note: Repeated, Hold: r.hold, Remaining: r.remaining, Reset: r.reset, Held: max(r.held, 0)}
 		if h := st.extra.find(r.hold); h != nil {
 			res.Valid = h.expiry.Sub(p.now)
+		} else if r.held < 0 { // Its slot has come, or else is in a sibling or was reset, and the job must still wait.
+			res.Valid = max(after(r.at, time.Duration(-r.held)).Sub(p.now), 0)
 		}
 		return
 	}
@@ -159,8 +161,8 @@ func (p *Partition) applyOnce(op *Op, now clock.Instant, res *Result) {
 	}
 	res.Changed = true
 	made.remaining, made.held, made.reset = res.Remaining, res.Held, res.Reset
-	if r != nil {
-		made.calls += r.calls // the last word on an earlier call must not free this permit
+	if op.Booking.Within > 0 {
+		made.held -= int64(res.Slot())
 	}
 	queue.keep()
 	p.registry.countNewReceipt(ration)
@@ -186,6 +188,8 @@ func (p *Partition) Retract(undo *Op, granted *clock.Instant, now clock.Instant)
 		return true // the call took nothing
 	case r == nil || granted != nil && r.at.Sub(*granted) > datingSlack:
 		return false // its receipt has expired, and with it the count of calls
+	case undo.Spec.Rule.Algorithm == bucket.Permits && granted != nil && r.hold != undo.Hold && r.at > *granted:
+		return false // it was given an earlier permit, which has been freed, and must not free this one
 	}
 	if r.calls--; r.calls > 0 {
 		return false
@@ -230,8 +234,8 @@ func (p *Partition) receiveReceipt(record []byte, written clock.Instant, merge b
 	r := receipt{id: in.Fixed(), at: after(written, -time.Duration(readAtMost(&in, math.MaxInt64/2)))}
 	r.print, r.calls = uint32(readAtMost(&in, math.MaxUint32)), uint32(readAtMost(&in, math.MaxUint32))
 	r.hold = HoldID{Holder: in.Uint(), Seq: in.Uint()}
-	r.remaining, r.held, r.reset = readAtMost(&in, bucket.MaxCost), readAtMost(&in, bucket.MaxCost), readDuration(&in)
-	if in.Err() != nil || in.Len() > 0 || r.id == 0 {
+	r.remaining, r.held, r.reset = readAtMost(&in, bucket.MaxCost), int64(in.Uint()), readDuration(&in)
+	if in.Err() != nil || in.Len() > 0 || r.id == 0 || r.held > bucket.MaxCost || r.held == math.MinInt64 {
 		return fmt.Errorf("receipt: %w", codec.ErrMalformed)
 	}
 	if !merge && r.at == written && r.calls == 1 { // The owner has just made it, so it supersedes any that this copy has.

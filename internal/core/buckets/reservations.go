@@ -317,7 +317,7 @@ func (c *call) reconcile() {
 		c.extra.insert(hold{id: op.Hold, kind: settledReservation, expiry: after(c.now, op.Reservation.For)})
 	}
 	c.commit()
-	c.chargeSuccessor(beyond) // This comes last, because storing a sibling may move the bucket.
+	c.chargeSuccessor(beyond)
 }
 
 // chargeSuccessor charges the sibling that has taken over the bucket's use, if one has, since

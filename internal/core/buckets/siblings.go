@@ -21,7 +21,7 @@ import (
 // Under a limit of the limits file a key has one rule at a time, so its siblings
 // are successive accounts of the same use. The one that was used last has it all,
 // and the others are superseded. When an absent or superseded bucket is used, it
-// first catches up with that one. So a key gets no fresh budget from a change of
+// first catches up with that one, and takes its slots. So a key gets no fresh budget from a change of
 // algorithm, nor from its reversal, nor from nodes whose files disagree.
 //
 // A copy can have two that are not superseded: it is not told when the owner sweeps
@@ -48,6 +48,11 @@ func (reg *Registry) carries(spec *Spec) bool {
 	return spec.counts() && reg.carriesOver != nil && reg.carriesOver(spec.Name)
 }
 
+// CountTogether reports whether two rules of one limit count the same use of a key.
+func (reg *Registry) CountTogether(a, b *Spec) bool {
+	return a.Rule.Algorithm == b.Rule.Algorithm || reg.carries(a) && reg.carries(b)
+}
+
 // counts reports whether the rule counts use over time, which another such rule can take over.
 func (s *Spec) counts() bool { return s.Rule.Algorithm <= bucket.Leaky && s.capacity > 0 }
 
@@ -67,7 +72,8 @@ func (p *Partition) bucketsOf(spec *Spec, key string) iter.Seq[place] {
 	}
 }
 
-// siblingsOf yields the siblings of the key's bucket under spec, which is at.
+// siblingsOf yields the siblings of the key's bucket under spec, which is at. Loading or saving
+// one may resize it, and so copy the chunk that at points into. So at is brought up to date afterwards.
 func (p *Partition) siblingsOf(at *place, spec *Spec, key string) iter.Seq[place] {
 	return func(yield func(place) bool) {
 		if !at.mayShare() {
@@ -75,10 +81,27 @@ func (p *Partition) siblingsOf(at *place, spec *Spec, key string) iter.Seq[place
 		}
 		for other := range p.bucketsOf(spec, key) {
 			if !other.rule.spec.sameBuckets(spec) && !yield(other) {
-				return
+				break
 			}
 		}
+		if at.entry != nil {
+			at.entry = p.store.table.At(at.ref)
+		}
 	}
+}
+
+// findHold returns the bucket that has op's hold and that bucket's rule, or else at and op's.
+// The key's algorithm may have changed since the hold was granted.
+func (p *Partition) findHold(at place, op *Op) (place, *Spec) {
+	if at.entry != nil && p.store.extra(&at).find(op.Hold) != nil {
+		return at, op.Spec
+	}
+	for other := range p.siblingsOf(&at, op.Spec, op.Key) {
+		if p.store.extra(&other).find(op.Hold) != nil {
+			return other, other.rule.spec
+		}
+	}
+	return at, op.Spec
 }
 
 func (at *place) mayShare() bool {
@@ -92,6 +115,8 @@ func (p *Partition) markShared(spec *Spec, key string) {
 	}
 }
 
+func (at *place) isSuperseded() bool { return at.entry != nil && at.entry.Marks()&superseded != 0 }
+
 func (at *place) supersede(is bool) {
 	marks := at.entry.Marks() &^ superseded
 	if is {
@@ -104,6 +129,7 @@ func (at *place) supersede(is bool) {
 type kin struct {
 	paused time.Duration
 	leased bool
+	booked bool // one that has the key's use has slots
 }
 
 // pauseLeft returns how long the key stays paused, whichever bucket has the pause.
@@ -117,11 +143,12 @@ func (c *call) meetSiblings() bool {
 	for at := range c.p.siblingsOf(&c.at, c.op.Spec, c.op.Key) {
 		var st state
 		c.p.load(&at, nil, &st)
-		alone, c.kin = false, kin{max(c.kin.paused, st.pauseLeft()), c.kin.leased || st.leases() > 0}
+		alone, c.kin = false, kin{max(c.kin.paused, st.pauseLeft()), c.kin.leased || st.leases() > 0, c.kin.booked}
 		if st.spec.counts() && at.entry.Marks()&superseded == 0 {
 			// A month's use must not stall a rule of seconds for days, so only debt can exceed the new capacity.
 			debt := max(st.inUse()-st.spec.capacity, 0)
 			owed, rival, leased = max(owed, min(st.inUse(), c.op.Spec.capacity+debt)), true, leased || st.leases() > 0
+			c.kin.booked = c.kin.booked || st.booked() > 0
 		}
 	}
 	current := c.at.entry != nil && c.at.entry.Marks()&superseded == 0
@@ -161,14 +188,18 @@ func (c *call) catchUp(owed int64) bool {
 		}
 		return true
 	}
-	if lack > 0 {
+	if lack > 0 || c.kin.booked {
 		if c.op.Kind == Report && c.at.entry == nil { // a report is never refused for memory
 			c.p.create(&c.at, c.op.Key, &c.state)
 		} else if c.op.Kind != Report && !c.own(false) {
 			return false
 		}
-		c.spend(lack)
-		c.p.store.save(&c.at, &c.state)
+		if lack > 0 {
+			c.spend(lack)
+		}
+		if c.p.store.save(&c.at, &c.state); c.kin.booked {
+			c.takeSlots()
+		}
 	}
 	for at := range c.p.bucketsOf(c.op.Spec, c.op.Key) {
 		at.supersede(at.rule.spec.counts() && !at.rule.spec.sameBuckets(c.op.Spec))
@@ -176,10 +207,34 @@ func (c *call) catchUp(owed int64) bool {
 	return true
 }
 
+// takeSlots moves the siblings' slots into the op's bucket, which must leave them room from now on.
+func (c *call) takeSlots() {
+	p, op := c.p, &c.op
+	var taken []hold
+	for at := range p.siblingsOf(&c.at, op.Spec, op.Key) {
+		var st state
+		if p.load(&at, nil, &st); st.superseded || st.booked() == 0 {
+			continue
+		}
+		for h := range st.extra.slots.set.all {
+			taken = append(taken, *h)
+		}
+		st.extra.dropSlots()
+		p.store.save(&at, &st)
+	}
+	p.store.needExtra(&c.state)
+	for _, h := range taken {
+		if c.extra.find(h.id) == nil && c.booked() <= maxUnits-h.amount {
+			c.extra.insert(h)
+		}
+	}
+	p.store.save(&c.at, &c.state)
+}
+
 // appendSiblings appends the records of the siblings that op may have changed.
 func (p *Partition) appendSiblings(dst []byte, own *place, op *Op) []byte {
 	for at := range p.siblingsOf(own, op.Spec, op.Key) {
-		if op.Kind.OnKey() || op.Kind == Reconcile || at.entry.Marks()&superseded != 0 {
+		if op.Kind.OnKey() || op.Kind == Reconcile || op.Kind == Settle || own.isSuperseded() || at.isSuperseded() {
 			var st state
 			p.load(&at, nil, &st)
 			dst = st.appendRecord(dst, op.Key, p.changesOf(st.extra))

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -249,5 +250,20 @@ func floodBesideBills(t *testing.T, tenants int, rule bucket.Rule) {
 	}
 	if len(rows) != tenants {
 		t.Errorf("%d of %d keys have their previous total", len(rows), tenants)
+	}
+}
+
+// As its window ends, a sibling grows to hold the previous total. That may copy the memory that the op's bucket is in.
+func TestAChargeStaysWhenASiblingGrows(t *testing.T) {
+	window, tokens := mustSpec(t, "limit", bucket.FixedWindow(10, sec)), mustSpec(t, "limit", bucket.TokenBucket(1, day, 10))
+	for length := range 64 {
+		p, key := newPartition(NewRegistry(1<<20)), strings.Repeat("k", length)
+		var res Result
+		p.Apply(&Op{Kind: Take, Spec: window, Key: key, Hold: id(1), Reservation: Reservation{For: time.Hour}}, origin, &res)
+		for i := range int64(3) {
+			if p.Apply(&Op{Kind: Take, Spec: tokens, Key: key}, origin.Add(time.Duration(i)*(sec+ms)), &res); res.Remaining != 9-i {
+				t.Fatalf("key of %d bytes, check %d: got %+v", length, i, res)
+			}
+		}
 	}
 }

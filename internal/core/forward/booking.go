@@ -68,8 +68,8 @@ func (l *Request) askOffer(now clock.Instant) {
 // noteOffer takes in the answer to a booking.
 func (l *Request) noteOffer(now clock.Instant) {
 	delay := l.Out.Slot()
-	// An owner that agrees to the time asked for does so however long the messages took.
-	if l.offer = (offer{at: l.txn.slot, due: now.Add(delay)}); delay > l.Op.Booking.After {
+	// An owner that agrees to the time asked for does so however long the messages took. A repeat keeps its own time.
+	if l.offer = (offer{at: l.txn.slot, due: now.Add(delay)}); delay > l.Op.Booking.After || l.Out.Note == buckets.Repeated {
 		l.offer.at = l.sent.Add(delay)
 	}
 }
@@ -85,11 +85,13 @@ func (l *Request) lastSlot() clock.Instant {
 // agree ends a booking that has been granted everywhere if the offers are for one
 // time. Otherwise it asks again for those that are too early.
 func (f *Forwarder) agree(t *Transaction, now clock.Instant) {
-	var last *Request
+	last, whole := &t.Requests[0], true
 	for i := range t.Requests {
-		if l := &t.Requests[i]; l.books() && l.offer.at >= t.slot {
+		l := &t.Requests[i]
+		if l.books() && l.offer.at >= t.slot {
 			t.slot, last = l.offer.at, l
 		}
+		whole = whole && (!l.books() || l.Out.Note == buckets.Repeated)
 	}
 	if t.offers == 0 && t.restarts < triesBeforeGaps {
 		t.slot = t.onBeat(now)
@@ -97,7 +99,7 @@ func (f *Forwarder) agree(t *Transaction, now clock.Instant) {
 	agreed := true
 	for i := range t.Requests {
 		// The repeat of a whole booking finds slots that were agreed before.
-		if l := &t.Requests[i]; l.books() && l.offer.at.Add(turnSlack) < t.slot && (t.offers+t.restarts > 0 || l.Out.Note != buckets.Repeated) {
+		if l := &t.Requests[i]; l.books() && l.offer.at.Add(turnSlack) < t.slot && (t.offers+t.restarts > 0 || !whole) {
 			f.undo(l, now)
 			agreed = false
 		}

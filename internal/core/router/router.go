@@ -97,6 +97,7 @@ func New(cfg Config) *Router {
 	r := &Router{
 		Policy: cmp.Or(cfg.Policy, policy.New(cfg.ID)), cfg: cfg, links: protocol.NewTable(cfg.ID), registry: buckets.NewRegistry(fallbackMemory),
 	}
+	r.registry.CarryOver(r.Policy.Defines)
 	r.Forwarder = forward.New(forward.Config{
 		Links: r.links, Registry: r.registry, FailoverWait: cfg.FailoverWait, Alarm: cfg.Alarm,
 		Rand: rand.New(rand.NewPCG(cfg.Seed, 1)), Count: cfg.Count,

@@ -163,7 +163,8 @@ func (f *Forwarder) leaseAnswered(h *hotKey, l *Request, now clock.Instant) {
 
 // replaceLease ends h's lease, if it has one, and returns what that had left.
 func (f *Forwarder) replaceLease(h *hotKey, next *lease, now clock.Instant) int64 {
-	old := h.lease.Swap(next)
+	old := h.lease.Swap(nil)
+	defer h.lease.Store(next) // Only once the stripes are empty, or tryLease would spend old's units in next's time.
 	if old == nil {
 		return 0
 	}

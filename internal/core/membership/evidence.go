@@ -90,11 +90,11 @@ func (m *Membership) goneForGood(e *roster.Missing, madeUp, trustName bool) bool
 // may be from the process that had an address or a name before the missing member.
 func (m *Membership) mayBeSuccessor(id roster.ID) bool {
 	p := m.byID[id]
-	return id == m.Self.ID || !p.status.Leaving && m.justSpoke(p)
+	return id == m.Self.ID || !p.status.Leaving && m.lastTick.Sub(p.echo.at) < m.cutAfter()
 }
 
-// justSpoke is fresh by the clock, and not by the time that this node has been awake.
-func (m *Membership) justSpoke(p *peer) bool { return m.lastTick.Sub(p.echo.at) < m.cutAfter() }
+// justThawed reports whether the lookups and statuses that this node has may date from before a freeze.
+func (m *Membership) justThawed() bool { return m.awake-m.thawed < lookupLag }
 
 // onlySurvivors reports whether the seats that pass has are all that is left of
 // the roster: every other member is gone for good and, unless an operator has
@@ -121,13 +121,18 @@ func (m *Membership) onlySurvivors(has func(*seat) bool) bool {
 
 // noneOverlooked reports whether the join list shows that every member is in touch which the missing ones may have admitted.
 func (m *Membership) noneOverlooked() bool {
-	current := !m.Self.Listed || m.awake-m.thawed >= lookupLag
+	current := !m.Self.Listed || !m.justThawed()
 	return (!m.Seeded || m.sighted.Seeds != nil) && len(m.absentSeeds()) == 0 && current && !m.nameHidesDisks()
 }
 
 // nameHidesDisks reports whether the join list is a fleet's name and the fleet has disks. A member
 // that was admitted behind a split may then be down, unlisted, and about to restart with its keys.
 func (m *Membership) nameHidesDisks() bool {
+	for node := range m.inTouch {
+		if node.Disk && m.Self.Listed {
+			return true
+		}
+	}
 	return slices.ContainsFunc(m.view.Members, func(e roster.Member) bool { return e.Disk && (e.Listed || m.Self.Listed) })
 }
 

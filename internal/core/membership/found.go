@@ -56,7 +56,8 @@ func (m *Membership) considerFounding(now clock.Instant) {
 }
 
 func (m *Membership) mayFound() bool {
-	if !m.seedsAnswered() {
+	// Others may have founded a cluster while this node was frozen.
+	if !m.seedsAnswered() || m.justThawed() && (m.Seeded || len(m.peers) > 0) {
 		return false
 	}
 	for _, p := range m.peers {
@@ -70,8 +71,6 @@ func (m *Membership) mayFound() bool {
 				return false
 			}
 		case s.Leaving:
-		case !m.justSpoke(p): // It may have founded a cluster while this node was frozen.
-			return false
 		case s.SeedsAnswered && (s.Self.Name < m.Self.Name || s.Self.Name == m.Self.Name && p.ID < m.Self.ID):
 			return false
 		}

@@ -129,14 +129,15 @@ func TestAThawedNodeDoesNotCarryOnByAnOldLookup(t *testing.T) {
 }
 
 func TestANameThatDropsAnUnknownMemberWithADiskLetsNoNodeCarryOn(t *testing.T) {
-	story(t, 0, 4, func(w *world) {
-		w.join, w.disks = fleetName, true
+	story(t, 0, 8, func(w *world) {
+		w.join, w.disks = fleetName, w.oneIn(2)
 		w.form(2, 20*ms)
 		w.run(2 * sec)
 		all := w.oldestFirst()
 		oldest, stale := all[0], all[1]
 		k, heal := w.budgetHeldBy(stale), w.split(stale)
 		w.run(4 * sec)
+		w.disks = true // A deploy may have added them meanwhile.
 		heir := w.start(w.addHost())
 		w.await("joining", 10*sec, func() bool { return heir.started })
 		w.want(admitted, heir, k, 0, 10)
@@ -153,6 +154,27 @@ func TestANameThatDropsAnUnknownMemberWithADiskLetsNoNodeCarryOn(t *testing.T) {
 	})
 }
 
+func TestAThawedNodeFoundsNothingByAnOldLookup(t *testing.T) {
+	story(t, 0, 4, func(w *world) {
+		w.join = fleetName
+		frozen := w.start(w.addHost())
+		w.run(150 * ms) // The name lists it alone, and it waits a moment more before it founds.
+		frozen.freeze()
+		p, q := w.start(w.addHost()), w.start(w.addHost())
+		w.await("founding", 20*sec, func() bool { return p.started && q.started })
+		w.run(30 * sec)
+		heal := w.split(frozen)
+		frozen.gossip.stale = []*host{frozen.host}
+		w.after(1500*ms, func() { frozen.gossip.stale = nil })
+		frozen.thaw()
+		if w.run(10 * sec); frozen.View() != nil {
+			w.fail("it has founded a second cluster%s", w.describe())
+		}
+		heal()
+		w.await("joining", 10*sec, func() bool { return frozen.started })
+	})
+}
+
 func TestAThawedNodeFoundsNothingByAnOldStatus(t *testing.T) {
 	story(t, 0, 6, func(w *world) {
 		hosts := []*host{w.addHost(), w.addHost(), w.addHost()}
@@ -165,7 +187,7 @@ func TestAThawedNodeFoundsNothingByAnOldStatus(t *testing.T) {
 		w.want(admitted, p, k, 0, 10)
 		w.run(30 * sec)
 		frozen.thaw()
-		if w.run(3 * sec); frozen.View() != nil {
+		if w.run(10 * sec); frozen.View() != nil {
 			w.fail("it has founded a second cluster%s", w.describe())
 		}
 		heal()

@@ -102,8 +102,8 @@ func (s *state) merge(o *state) {
 		s.rollWindow(latest)
 		o.rollWindow(latest)
 	}
-	// A bucket that is wrongly taken for superseded only catches up once more.
-	if s.superseded = s.superseded || o.superseded; o.governs(s) {
+	// Two current buckets catch up with each other, and of two superseded ones neither would.
+	if s.superseded = s.superseded && o.superseded; o.governs(s) {
 		s.convert(o.spec)
 	} else {
 		o.convert(s.spec)
@@ -148,7 +148,7 @@ func (s *state) governs(o *state) bool {
 // stake ranks how much a state has to remember.
 func (s *state) stake() int {
 	switch {
-	case s.spent() > 0 || s.held() > 0:
+	case s.spent() > 0 || s.extra != nil && s.extra.len() > 0:
 		return 3
 	case s.spec.aligned() && s.start > 0:
 		return 2

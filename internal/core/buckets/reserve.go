@@ -205,7 +205,7 @@ func (c *call) forgetSpillOfOtherRule() {
 func (p *Partition) Available(spec *Spec, key string, lost []LostAllowance, now clock.Instant) int64 {
 	p.tick(now)
 	c := call{reserve: Reserve{Lost: lost}}
-	if c.look(p, p.findAgain(spec, key), spec, key); c.pauseLeft() > 0 || c.booked() > 0 {
+	if c.look(p, p.findAgain(spec, key), spec, key); c.pauseLeft() > 0 || c.booked() > 0 || c.kin.booked {
 		return 0
 	}
 	units, _ := c.lost()

@@ -115,8 +115,6 @@ func (p *Partition) markShared(spec *Spec, key string) {
 	}
 }
 
-func (at *place) isSuperseded() bool { return at.entry != nil && at.entry.Marks()&superseded != 0 }
-
 func (at *place) supersede(is bool) {
 	marks := at.entry.Marks() &^ superseded
 	if is {
@@ -231,10 +229,11 @@ func (c *call) takeSlots() {
 	p.store.save(&c.at, &c.state)
 }
 
-// appendSiblings appends the records of the siblings that op may have changed.
+// appendSiblings appends the records of the siblings that op may have changed. Those
+// that carry one use go together, since a refused op may have moved it between them with no write.
 func (p *Partition) appendSiblings(dst []byte, own *place, op *Op) []byte {
 	for at := range p.siblingsOf(own, op.Spec, op.Key) {
-		if op.Kind.OnKey() || op.Kind == Reconcile || op.Kind == Settle || own.isSuperseded() || at.isSuperseded() {
+		if op.Kind.OnKey() || op.Kind == Reconcile || op.Kind == Settle || at.entry.Marks()&superseded != 0 || p.registry.carries(at.rule.spec) {
 			var st state
 			p.load(&at, nil, &st)
 			dst = st.appendRecord(dst, op.Key, p.changesOf(st.extra))

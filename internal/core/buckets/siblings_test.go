@@ -267,3 +267,64 @@ func TestAChargeStaysWhenASiblingGrows(t *testing.T) {
 		}
 	}
 }
+
+func TestUsageListsAKeyWhoseSiblingGrowsMeanwhile(t *testing.T) {
+	s := newStory(t, bucket.TokenBucket(10, day, 0))
+	s.take(1).granted()
+	s.under(bucket.FixedWindow(100, sec)).take(1).granted()
+	s.lease(1, 10, sec).granted()
+	if rows := usageOf(s.Partition, origin.Add(1100*ms)); len(rows) != 2 {
+		t.Errorf("got %+v, want a row for each algorithm", rows)
+	}
+}
+
+// spendTheRest fails unless a key of p has exactly so many units left under spec.
+func spendTheRest(t *testing.T, p *Partition, spec *Spec, left int64) {
+	t.Helper()
+	var res Result
+	for i := range left + 1 {
+		if p.Apply(&Op{Kind: Take, Spec: spec}, origin, &res); (res.Status == Granted) != (i < left) {
+			t.Fatalf("check %d with %d units left: got %+v", i, left, res)
+		}
+	}
+}
+
+func TestAWriteCarriesTheSiblingThatARefusalMovedTheUseTo(t *testing.T) {
+	fixed, sliding := mustSpec(t, "limit", bucket.FixedWindow(10, day)), mustSpec(t, "limit", bucket.SlidingWindow(10, day))
+	owner, heir := carryingPartition(), carryingPartition()
+	for _, op := range []Op{
+		{Kind: Take, Spec: fixed, Cost: 7},
+		{Kind: Take, Spec: sliding, Cost: 7},
+		{Kind: Take, Spec: mustSpec(t, "limit", bucket.Concurrency(5, sec)), Hold: id(1)},
+	} {
+		var res Result
+		if owner.Apply(&op, origin, &res); res.Changed {
+			must(t, heir.Install(owner.AppendWrite(nil, &op, origin), origin))
+			owner.Written()
+		}
+	}
+	spendTheRest(t, heir, sliding, 3)
+}
+
+func TestAMergeLeavesAKeyACurrentBucket(t *testing.T) {
+	fixed, sliding := mustSpec(t, "limit", bucket.FixedWindow(10, day)), mustSpec(t, "limit", bucket.SlidingWindow(10, day))
+	p := carryingPartition()
+	p.Apply(&Op{Kind: Take, Spec: fixed}, origin, new(Result))
+	p.Apply(&Op{Kind: Take, Spec: sliding}, origin, new(Result))
+	older := p.Snapshot(nil, origin)
+	p.Apply(&Op{Kind: Take, Spec: fixed, Cost: 5}, origin, new(Result))
+	must(t, p.Merge(older, origin))
+	spendTheRest(t, p, sliding, 3)
+}
+
+func TestAnImportedPauseUnderNoAmountLeavesSlotsTheirRule(t *testing.T) {
+	paused, s := newStory(t, bucket.TokenBucket(0, sec, 0)), newStory(t, bucket.TokenBucket(10, sec, 0))
+	paused.pause(time.Hour).granted()
+	s.do(Op{Kind: Take, Hold: id(1), Booking: Booking{Within: time.Hour, After: 5 * sec}}).granted()
+	s.do(ImportOp(s.spec, s.key, paused.AppendExported(nil, "", paused.now)[0].Records[1:])).granted()
+	heir := newPartition(NewRegistry(0))
+	must(t, heir.Install(s.Snapshot(nil, s.now), s.now))
+	if booked := heir.Booked(&Op{Spec: s.spec, Key: s.key}, s.now); booked != 1 {
+		t.Errorf("the copy has %d units booked, want 1", booked)
+	}
+}

@@ -36,6 +36,9 @@ type Listing struct {
 func (p *Partition) AppendUsage(rows []KeyUsage, l *Listing, now clock.Instant) []KeyUsage {
 	p.tick(now)
 	for _, ref := range p.refs() {
+		if p.store.table.At(ref).Dead() { // It grew as it was listed with a sibling.
+			continue
+		}
 		at := p.store.place(ref, p.store.table.At(ref))
 		if at.rule.spec.Name != l.Limit || !l.Wants(at.entry.Key()) {
 			continue

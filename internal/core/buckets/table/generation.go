@@ -79,7 +79,7 @@ func (g *generation) dropFirst(e Entry) {
 func (g *generation) refs(dst []Ref, mark Ref) []Ref {
 	for ref := g.first; ref < g.end(); {
 		e := g.at(ref)
-		if !e.dead() {
+		if !e.Dead() {
 			dst = append(dst, ref|mark)
 		}
 		ref = g.after(ref, e)
@@ -139,7 +139,7 @@ func (g *generation) find(hash uint64, key string, matches func(tag uint32) bool
 			return noRef, nil
 		}
 		if ref := Ref(slot>>8 - 1); byte(slot) == byte(hash) && ref >= g.first {
-			if e := g.at(ref); !e.dead() && e.Key() == key && matches(e.Tag()) {
+			if e := g.at(ref); !e.Dead() && e.Key() == key && matches(e.Tag()) {
 				return ref, e
 			}
 		}

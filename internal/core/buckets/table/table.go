@@ -55,7 +55,9 @@ func (e Entry) Key() string {
 func (e Entry) Value() []byte { return e[headerBytes+e.keyLen():] }
 
 func (e Entry) keyLen() int { return int(binary.LittleEndian.Uint16(e[4:]) & (1<<(8+markShift) - 1)) }
-func (e Entry) dead() bool  { return e[7]&deadBit != 0 }
+
+// Dead reports whether the entry has been deleted, or resized and so replaced, since its Ref was taken.
+func (e Entry) Dead() bool { return e[7]&deadBit != 0 }
 
 // Ref is where an entry lies. No Ref is valid after an Insert or a Tidy.
 type Ref uint64
@@ -191,7 +193,7 @@ func (t *Table) Next() (Ref, Entry) {
 		if t.cursor = t.cur.after(ref, e); t.cursor >= t.cur.end() {
 			t.cursor = 0
 		}
-		if !e.dead() {
+		if !e.Dead() {
 			return ref, e
 		}
 	}
@@ -229,7 +231,7 @@ func (t *Table) move(effort int) {
 	old := t.old
 	for ; effort > 0 && old.first < old.end(); effort-- {
 		e := old.at(old.first)
-		if !e.dead() {
+		if !e.Dead() {
 			to, moved := t.cur.add(e.Key(), e.Tag(), len(e.Value()))
 			copy(moved.Value(), e.Value())
 			moved.SetMarks(e.Marks())

@@ -184,6 +184,26 @@ func TestLocalFirstInAGroup(t *testing.T) {
 	})
 }
 
+func TestALocalAnswerThatStallsAcrossAnEdgeCountsInTheNewWindow(t *testing.T) {
+	limits := []byte("limits: {w: {fixed_window: 120/1m, align: epoch, local_first: true}}")
+	onCluster(t, 3, node.Config{Limits: limits}, func(t *testing.T, _ *nodetest.Network, nodes []*node.Node) {
+		req, warm := on("w", "k"), on("w", "warm")
+		startAllowances(t, nodes, warm)
+		wantAdmitted(t, 120, 200, nodes[1:2], req)
+		edge := time.Now().Truncate(time.Minute).Add(time.Minute)
+		for ; time.Until(edge) > 2*time.Second; time.Sleep(time.Second) {
+			check(t, nodes[0], warm)
+		}
+		time.Sleep(time.Until(edge) - 300*time.Millisecond)
+		resume := must(nodes[0].StallCheck(bucket.Request{Limit: req.Limit, Key: req.Key, Cost: 10}))
+		if time.Sleep(1400 * time.Millisecond); !resume() {
+			t.Fatal("the check was not admitted locally")
+		}
+		time.Sleep(50 * time.Millisecond)
+		wantAdmitted(t, 110, 200, nodes[1:2], req)
+	})
+}
+
 func TestLocalFirstWithWaiters(t *testing.T) {
 	onLocalFirst(t, func(t *testing.T, nodes []*node.Node) {
 		req := with(bucket.TokenBucket(1, time.Second, 120))

@@ -223,6 +223,9 @@ func (f *Forwarder) drawAllowance(hash uint64, op *buckets.Op, pin, mayRefuse bo
 	if a.owed() == 0 {
 		s.owing++
 	}
+	if op.Spec.Rule.Align != bucket.AlignFirstCharge { // The window may have turned since, and the key been loosened.
+		now = f.refresh(now)
+	}
 	// A caller read its clock before it took the lock, and a report must not be dated too early.
 	if a.spec, a.lastAt = op.Spec, max(a.lastAt, now); pin {
 		a.pinned += op.Cost

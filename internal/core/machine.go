@@ -205,7 +205,7 @@ func (m *Machine) applyCalendar() {
 
 // Stop ends the node's deciding, after its last Tick.
 func (m *Machine) Stop(now clock.Instant) {
-	m.Replica.ServeUntil(0)
+	m.Replica.Stop()
 	m.saveSettings()
 	m.flushPushes()
 	m.Members(func(ms *membership.Membership) { ms.Stop(m.Forwarder.Reported(), now) })

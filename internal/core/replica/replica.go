@@ -136,6 +136,15 @@ func New(cfg Config) *Replica {
 // Writes from other owners are stored and passed on either way.
 func (r *Replica) ServeUntil(lease clock.Instant) { r.lease.Store(int64(lease)) }
 
+// Stop ends deciding, and waits for the decisions under way to reach the journal.
+func (r *Replica) Stop() {
+	r.ServeUntil(0)
+	for i := range r.parts {
+		r.parts[i].mu.Lock()
+		r.parts[i].mu.Unlock() //nolint:staticcheck // Having had the lock is the point.
+	}
+}
+
 func (r *Replica) serving(now clock.Instant) bool { return int64(now) < r.lease.Load() }
 
 // Lost counts the partitions that this node has owned at the moment when some of

@@ -51,7 +51,7 @@ func (p *Partition) AppendWrite(dst []byte, op *Op, now clock.Instant) []byte {
 	var st state
 	at := p.findAgain(op.Spec, op.Key)
 	p.load(&at, op.Spec, &st)
-	p.writing = st.extra
+	p.writing = append(p.writing[:0], st.extra)
 	if dst = st.appendRecord(dst, op.Key, p.changesOf(st.extra)); at.mayShare() {
 		dst = p.appendSiblings(dst, &at, op)
 	}
@@ -71,11 +71,16 @@ func (p *Partition) changesOf(x *extra) *changes {
 
 // Written says that what AppendWrite appended is on its way to every holder and to the journal.
 func (p *Partition) Written() {
-	x := p.writing
-	if x == nil {
-		return
+	for _, x := range p.writing {
+		p.written(x)
 	}
-	switch p.writing = nil; {
+	clear(p.writing)
+	p.writing = p.writing[:0]
+}
+
+func (p *Partition) written(x *extra) {
+	switch {
+	case x == nil:
 	case x.len() <= listWhole:
 		x.changes = nil
 	case x.changes == nil || cap(x.changes.ids) > runSize:

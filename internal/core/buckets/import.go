@@ -81,7 +81,7 @@ func (c *call) mergeImported(st *state) bool {
 		st.extra.needBook().worn = worn
 	}
 	if inUse != nil { // The live bucket that has the key's use keeps it.
-		st.superseded = wasSuperseded && !inUse.sameBuckets(st.spec)
+		st.superseded = wasSuperseded && (at.entry == nil || live.superseded)
 	} else if st.spec.counts() {
 		st.superseded = wasSuperseded
 	}
@@ -108,6 +108,7 @@ func (p *Partition) carryInto(spec *Spec, key string) {
 	c := call{p: p, op: Op{Kind: Charge, Force: true, Spec: spec, Key: key}, at: p.find(spec, key)}
 	c.at.supersede(true)
 	p.load(&c.at, spec, &c.state)
+	c.kin.apart = c.doubted()
 	c.meetSiblings()
 }
 

@@ -62,11 +62,32 @@ func (p *Partition) receive(records []byte, written clock.Instant, merge bool) e
 			if p.load(&at, st.spec, &own); st.held()+own.held() > maxUnits || st.booked()+own.booked() > maxUnits {
 				return fmt.Errorf("bucket record of limit %q: holds: %w", st.spec.Name, codec.ErrMalformed)
 			}
+			own.superseded = own.superseded || at.entry == nil // An absent bucket has no say.
 			st.merge(&own)
 		}
-		p.overwrite(&at, key, &st)
+		if p.overwrite(&at, key, &st); merge && at.mayShare() {
+			p.carryIntoDoubted(st.spec, key)
+		}
 	}
 	return nil
+}
+
+// carryIntoDoubted puts use that has come back under one algorithm beneath what the key was admitted
+// in doubt under another. Once the doubt is over, the two could not be told from accounts of the same use.
+func (p *Partition) carryIntoDoubted(spec *Spec, key string) {
+	var doubted *Spec
+	current := 0
+	for at := range p.bucketsOf(spec, key) {
+		var st state
+		if p.load(&at, nil, &st); !st.superseded && p.registry.carries(st.spec) {
+			if current++; st.doubted() > 0 {
+				doubted = st.spec
+			}
+		}
+	}
+	if doubted != nil && current > 1 {
+		p.carryInto(doubted, key)
+	}
 }
 
 // overwrite stores a copy of st in place of the bucket.

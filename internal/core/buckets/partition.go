@@ -20,7 +20,7 @@ type Partition struct {
 	// following says that another node decides, and term counts the times that this has changed; see Follow.
 	following bool
 	term      uint32
-	writing   *extra // between AppendWrite and Written
+	writing   []*extra // between AppendWrite and Written
 	// store is nil while the partition is empty, and otherwise points to room.
 	// Keeping the store in place saves every op a cache miss.
 	store *store

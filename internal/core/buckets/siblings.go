@@ -127,7 +127,8 @@ func (at *place) supersede(is bool) {
 type kin struct {
 	paused time.Duration
 	leased bool
-	booked bool // one that has the key's use has slots
+	booked bool  // one that has the key's use has slots
+	apart  int64 // of the bucket's own use, what none of them can have counted
 }
 
 // pauseLeft returns how long the key stays paused, whichever bucket has the pause.
@@ -141,7 +142,7 @@ func (c *call) meetSiblings() bool {
 	for at := range c.p.siblingsOf(&c.at, c.op.Spec, c.op.Key) {
 		var st state
 		c.p.load(&at, nil, &st)
-		alone, c.kin = false, kin{max(c.kin.paused, st.pauseLeft()), c.kin.leased || st.leases() > 0, c.kin.booked}
+		alone, c.kin.paused, c.kin.leased = false, max(c.kin.paused, st.pauseLeft()), c.kin.leased || st.leases() > 0
 		if st.spec.counts() && at.entry.Marks()&superseded == 0 {
 			// A month's use must not stall a rule of seconds for days, so only debt can exceed the new capacity.
 			debt := max(st.inUse()-st.spec.capacity, 0)
@@ -178,7 +179,7 @@ func (c *call) takesOver() bool {
 // the replicas at once: an heir that lacks it catches up by itself, and later.
 func (c *call) catchUp(owed int64) bool {
 	c.adopt()
-	lack := owed - c.inUse()
+	lack := owed - c.inUse() + c.kin.apart
 	if c.op.Kind == Peek {
 		if lack > 0 {
 			c.log.marks = slices.Clone(c.log.marks)
@@ -236,7 +237,7 @@ func (p *Partition) appendSiblings(dst []byte, own *place, op *Op) []byte {
 		if op.Kind.OnKey() || op.Kind == Reconcile || op.Kind == Settle || at.entry.Marks()&superseded != 0 || p.registry.carries(at.rule.spec) {
 			var st state
 			p.load(&at, nil, &st)
-			dst = st.appendRecord(dst, op.Key, p.changesOf(st.extra))
+			dst, p.writing = st.appendRecord(dst, op.Key, p.changesOf(st.extra)), append(p.writing, st.extra)
 		}
 	}
 	return dst

@@ -328,3 +328,67 @@ func TestAnImportedPauseUnderNoAmountLeavesSlotsTheirRule(t *testing.T) {
 		t.Errorf("the copy has %d units booked, want 1", booked)
 	}
 }
+
+func TestARestoreKeepsABucketSuperseded(t *testing.T) {
+	fixed, sliding := mustSpec(t, "limit", bucket.FixedWindow(10, day)), mustSpec(t, "limit", bucket.SlidingWindow(10, day))
+	p, heir := carryingPartition(), carryingPartition()
+	for _, op := range []Op{{Kind: Take, Spec: fixed, Cost: 9}, {Kind: Take, Spec: sliding}, {Kind: Refund, Spec: sliding, Cost: 8}} {
+		p.Apply(&op, origin, new(Result))
+	}
+	must(t, heir.Merge(p.Snapshot(nil, origin), origin))
+	spendTheRest(t, heir, sliding, 8)
+}
+
+func TestWhatWasAdmittedInDoubtIsAddedToUseUnderAnotherAlgorithm(t *testing.T) {
+	fixed, tokens := mustSpec(t, "limit", bucket.FixedWindow(10, day)), mustSpec(t, "limit", bucket.TokenBucket(10, day, 0))
+	for _, next := range []*Spec{fixed, tokens} {
+		p, heir := carryingPartition(), carryingPartition()
+		p.Apply(&Op{Kind: Take, Spec: fixed, Cost: 4}, origin, new(Result))
+		heir.SetDoubt(Doubt{All: origin, Number: 1})
+		heir.Apply(&Op{Kind: Charge, Spec: tokens, Cost: 3}, origin, new(Result))
+		for range 2 { // Each holder brings a copy.
+			must(t, heir.Merge(p.Snapshot(nil, origin), origin))
+		}
+		heir.SetDoubt(Doubt{})
+		spendTheRest(t, heir, next, 3)
+	}
+}
+
+func TestAnImportSupersedesNoLiveBucket(t *testing.T) {
+	fixed, sliding := mustSpec(t, "limit", bucket.FixedWindow(10, day)), mustSpec(t, "limit", bucket.SlidingWindow(10, day))
+	take := func(p *Partition, spec *Spec, cost int64) *Partition {
+		p.Apply(&Op{Kind: Take, Spec: spec, Cost: cost}, origin, new(Result))
+		return p
+	}
+	p := take(carryingPartition(), sliding, 9)
+	must(t, p.Merge(take(carryingPartition(), fixed, 2).Snapshot(nil, origin), origin))
+	for _, e := range take(take(carryingPartition(), sliding, 1), fixed, 1).AppendExported(nil, "", origin) {
+		op := ImportOp(fixed, "", e.Records[1:])
+		p.Apply(&op, origin, new(Result))
+	}
+	spendTheRest(t, p, fixed, 1)
+}
+
+func TestAWriteListsOnlyTheChangedHoldsOfASibling(t *testing.T) {
+	const holds = 2000
+	fixed, tokens := mustSpec(t, "limit", bucket.FixedWindow(1e9, day)), mustSpec(t, "limit", bucket.TokenBucket(1e9, day, 0))
+	p, written := carryingPartition(), 0
+	do := func(op Op) {
+		var res Result
+		if p.Apply(&op, origin, &res); !res.Changed {
+			t.Fatalf("%v changed nothing: %+v", op.Kind, res)
+		}
+		written += len(p.AppendWrite(nil, &op, origin))
+		p.Written()
+	}
+	for i := range uint64(holds) {
+		do(Op{Kind: Take, Spec: fixed, Cost: 5, Hold: id(i + 1), Reservation: Reservation{For: time.Hour}})
+	}
+	do(Op{Kind: Take, Spec: tokens})
+	for i := range uint64(holds) {
+		do(Op{Kind: Reconcile, Spec: tokens, Cost: 4, Hold: id(i + 1)})
+	}
+	if written > 300*holds {
+		t.Errorf("%d reservations and their settles wrote %d bytes", holds, written)
+	}
+}

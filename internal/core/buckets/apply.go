@@ -244,7 +244,7 @@ func (c *call) ask() {
 	case op.Booking.Within > 0 && !permits && c.book(cost, room):
 	case c.pauseLeft() > 0:
 		c.refuse(bucket.Paused, max(c.pauseLeft(), c.wait(room)))
-	case op.Prepaid && !permits:
+	case op.Prepaid != 0 && !permits:
 		c.grantPrepaid(cost)
 	case op.Kind == Lease:
 		c.lease(c.spec.capacity - spent - held - c.reserve.Pending)
@@ -304,7 +304,7 @@ func (c *call) grantAgain(h *hold) {
 	switch h.kind {
 	case doubtClaim:
 		c.res.Valid = min(c.res.Valid, c.op.For)
-	case slotHold:
+	case slotHold, reservingSlot:
 		c.res.Held = 0
 	default:
 	}
@@ -412,7 +412,7 @@ func (c *call) settleHold() {
 	case h.kind.reserves():
 		c.cancel(h)
 		return
-	case h.kind == slotHold:
+	case h.kind.books():
 		c.cancelSlot(h)
 		return
 	}

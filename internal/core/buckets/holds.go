@@ -10,7 +10,7 @@ import (
 )
 
 // holdKind is how a hold is charged when it ends. When two copies of a hold
-// differ, Merge keeps the greater kind, which is charged no sooner.
+// differ, Merge keeps the greater kind, which is charged no sooner. Records have these numbers.
 type holdKind uint8
 
 const (
@@ -25,19 +25,24 @@ const (
 	turnHold // A claim that may be kept for long is charged as of its end, unless its Settle knows better.
 	slotHold // A slot is charged as of its end, and takes no capacity until then; see slots.go.
 
-	// The rest are reservations, which are charged already; see reservations.go.
+	// The next three are reservations, which are charged already; see reservations.go.
 	releasingReservation // is given back when it expires, and then becomes a keptReservation
 	keptReservation      // stays charged; its expiry is when it can no longer be settled
 	settledReservation   // only says that it must not be settled again
 
 	// removedHold stands, in a record of changes, for a hold that has ended.
 	removedHold
+
+	reservingSlot // A slot for a waiter that will reserve; see prepaid.go.
+	holdKinds
 )
 
 // dated reports whether holds of the kind remember when they were granted.
 func (k holdKind) dated() bool { return k == claimHold || k == turnHold || k == doubtHold }
 
-func (k holdKind) reserves() bool { return k >= releasingReservation }
+func (k holdKind) books() bool { return k == slotHold || k == reservingSlot }
+
+func (k holdKind) reserves() bool { return k >= releasingReservation && k <= settledReservation }
 
 type hold struct {
 	id      HoldID
@@ -186,7 +191,7 @@ func (x *holdings) count(h *hold, sign int32) *holdSet {
 	if h.kind.reserves() {
 		return x.needBook().count(h, int64(sign))
 	}
-	if h.kind == slotHold {
+	if h.kind.books() {
 		return x.countSlot(h, int64(sign))
 	}
 	x.held += int64(sign) * h.amount

@@ -155,7 +155,7 @@ func (r *recordReader) readHolds(in *codec.Reader, st *state, parts byte) {
 
 // fits reports whether h leaves the sum of the holds within bounds.
 func (x *holdings) fits(h *hold) bool {
-	if h.kind == slotHold {
+	if h.kind.books() {
 		return x.slots == nil || h.amount <= maxUnits-x.slots.units
 	}
 	return h.kind.reserves() || h.amount <= maxUnits-x.held
@@ -174,7 +174,7 @@ func (r *recordReader) readHold(in *codec.Reader, spec *Spec) hold {
 		h.backed, h.until = readAtMost(in, bucket.MaxCost), clock.Instant(in.Int())
 		h.worth = math.Float32frombits(uint32(readAtMost(in, int64(math.Float32bits(bucket.MaxCost)))))
 	}
-	if h.kind > removedHold || (spec.Rule.Algorithm == bucket.Permits) != (h.kind == permitHold) ||
+	if h.kind >= holdKinds || (spec.Rule.Algorithm == bucket.Permits) != (h.kind == permitHold) ||
 		h.kind.reserves() && h.amount > bucket.MaxCost || !h.kind.reserves() && h.amount == 0 ||
 		(h.kind == doubtClaim || h.kind == doubtHold) && !spec.refills() {
 		in.Fail()

@@ -47,7 +47,7 @@ func (c *call) importRecord() {
 // arrive brings an exported state up to the present. Its leases and claims count
 // as used, since their holders will settle them elsewhere or never.
 func (s *state) arrive(now clock.Instant) {
-	s.advance(now)
+	s.advance(now, false)
 	x := s.extra
 	if x == nil {
 		return

@@ -54,7 +54,7 @@ func (p *Partition) receive(records []byte, written clock.Instant, merge bool) e
 		if in.partial {
 			missed = st.missedSlots(in.booked)
 		}
-		if st.advance(now); missed > 0 {
+		if st.advance(now, false); missed > 0 {
 			st.spendSlot(missed)
 		}
 		if merge {

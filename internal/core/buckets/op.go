@@ -108,8 +108,9 @@ type Op struct {
 
 	Joint     bool  // the waiter needs other buckets too; see forward/joint.go
 	Returning bool  // it has given up a turn here, and now has one elsewhere or is booking
-	Prepaid   bool  // a slot that has just come due has paid its cost; see forward/meeting.go
 	Yields    uint8 // how many turns it has given up here, up to MaxYields
+	// Prepaid is 0, or the HoldID.Seq of a slot that has just come due and paid its cost; see prepaid.go.
+	Prepaid uint64
 
 	// Only an owner sets these, and they never come over the wire.
 
@@ -124,7 +125,7 @@ const MaxYields = 15
 
 // Personal reports whether the key's owner must record op itself, so that no lease or allowance can answer it.
 func (op *Op) Personal() bool {
-	return op.RequestID.Hash != 0 || op.Reservation.For != 0 || op.Booking.Within != 0 || op.Prepaid
+	return op.RequestID.Hash != 0 || op.Reservation.For != 0 || op.Booking.Within != 0 || op.Prepaid != 0
 }
 
 // Status is the outcome of an Op.

@@ -82,7 +82,7 @@ func (p *Partition) load(at *place, spec *Spec, st *state) {
 	st.spec, st.extra, st.superseded = at.rule.spec, p.store.extra(at), at.entry.Marks()&superseded != 0
 	st.unpack(at.entry.Value())
 	marks := st.log.len()
-	redated := st.advance(p.now)
+	redated := st.advance(p.now, !p.following)
 	if st.extra != nil && st.extra.book.len() > 0 {
 		st.tendReservations(p.following)
 	}

@@ -241,30 +241,37 @@ func (c *call) reserveCost(cost int64) {
 		return
 	}
 	terms := &c.op.Reservation
-	h := hold{id: c.op.Hold, kind: releasingReservation, amount: cost, expiry: after(c.now, terms.For), backing: backing{backed: cost}}
+	h := hold{id: c.op.Hold, kind: releasingReservation, amount: cost, expiry: after(c.now, terms.For)}
 	if !terms.Release {
 		h.kind, h.expiry = keptReservation, after(h.expiry, bucket.SettleWithin)
 	}
-	if c.spec.whole > c.spec.capacity {
-		h.worth = math.Nextafter32(float32(float64(c.spec.whole)/float64(c.spec.capacity)), 0)
-		h.backed = int64(min(float64(cost)*max(float64(h.worth), 1), float64(c.spec.whole)))
-	}
-	if c.op.Prepaid {
-		h.backed = 0
+	if c.op.Prepaid != 0 {
+		h.backing = c.takePayment()
 	} else {
 		c.spendOwned(cost)
-	}
-	switch origin := time.Duration(c.extra.needBook().origin); c.spec.Rule.Algorithm {
-	case bucket.Sliding:
-		h.until = after(after(c.now, c.spec.Rule.Period), -origin)
-	case bucket.Fixed:
-		h.until = after(after(c.now, c.windowLeft(c.windowEnd())), -origin)
+		h.backing = c.backingOf(cost)
 	}
 	c.extra.insert(h)
 	if c.res.Held, c.res.Valid = cost, terms.For; c.op.Turn > 0 {
 		c.res.Valid = c.shield(cost)
 	}
 	c.commit()
+}
+
+// backingOf returns the backing of a cost that has just been spent.
+func (s *state) backingOf(cost int64) backing {
+	b := backing{backed: cost}
+	if s.spec.whole > s.spec.capacity {
+		b.worth = math.Nextafter32(float32(float64(s.spec.whole)/float64(s.spec.capacity)), 0)
+		b.backed = int64(min(float64(cost)*max(float64(b.worth), 1), float64(s.spec.whole)))
+	}
+	switch origin := time.Duration(s.extra.needBook().origin); s.spec.Rule.Algorithm {
+	case bucket.Sliding:
+		b.until = after(after(s.now, s.spec.Rule.Period), -origin)
+	case bucket.Fixed:
+		b.until = after(after(s.now, s.windowLeft(s.windowEnd())), -origin)
+	}
+	return b
 }
 
 // spendOwned charges cost under the state's rule, once the op owns a bucket that has an extra.

@@ -22,6 +22,8 @@ const nearSlots = 32
 type Booking struct {
 	Within time.Duration // The slot comes no later than this. It is 0 in a plain check.
 	After  time.Duration // It comes no sooner than this.
+	// Reserves says that a reservation will follow, which the slot pays for. It gets a slot even if it fits now.
+	Reserves bool
 }
 
 // Slot returns how far off the slot is that a booking was granted, or 0 if it was admitted at once.
@@ -72,12 +74,14 @@ func (s *state) booked() int64 {
 }
 
 // spendSlots moves the state on through every slot that is due by now, and charges it.
-func (s *state) spendSlots(now clock.Instant) {
+func (s *state) spendSlots(now clock.Instant, owner bool) {
 	for s.booked() > 0 && s.extra.slots.set.first().expiry <= now {
 		h := s.extra.remove(s.extra.slots.set.first())
 		s.expireHolds(h.expiry)
 		s.expire()
-		s.spendSlot(h.amount)
+		if s.spendSlot(h.amount); owner && h.kind == reservingSlot {
+			s.keepPayment(&h)
+		}
 	}
 }
 
@@ -126,7 +130,7 @@ func (c *call) book(cost, room int64) bool {
 	terms := &c.op.Booking
 	lost, lostFor := c.lost()
 	from := after(c.now, max(terms.After, c.pauseLeft(), c.waitBeside(room, lost, lostFor)))
-	if from == c.now && !c.crowdsSlots(c.now, cost) {
+	if from == c.now && !terms.Reserves && !c.crowdsSlots(c.now, cost) {
 		return false
 	}
 	switch {
@@ -155,7 +159,11 @@ func (c *call) addSlot(cost int64, at clock.Instant) {
 		c.booked() > 0 && c.extra.slots.len() >= min(cmp.Or(c.spec.Rule.MaxQueue, bucket.DefaultMaxQueue), bucket.MaxBookings):
 		c.refuse(bucket.QueueFull, delay)
 	case c.own(true):
-		c.extra.insert(hold{id: c.op.Hold, kind: slotHold, amount: cost, expiry: at})
+		h := hold{id: c.op.Hold, kind: slotHold, amount: cost, expiry: at}
+		if c.op.Booking.Reserves {
+			h.kind = reservingSlot
+		}
+		c.extra.insert(h)
 		c.res.Valid = delay
 		c.commit()
 	}
@@ -185,18 +193,6 @@ func (c *call) cramps(t clock.Instant, cost int64) bool {
 		ahead = max(ahead, time.Duration(product(int64(span), nearSlots)))
 	}
 	return c.crowdsSlots(after(t, ahead), cost)
-}
-
-// grantPrepaid grants a waiter whose slot has been charged. Its reservation has nothing to give back.
-func (c *call) grantPrepaid(cost int64) {
-	switch paused := c.mayBePaused(); {
-	case paused > 0: // The slot answers for the rule, but not for a pause that came after it.
-		c.refuse(bucket.Unavailable, paused)
-	case c.op.Reservation.For > 0:
-		c.reserveCost(cost)
-	default:
-		c.res.Changed, c.res.Held, c.res.Valid = true, cost, c.op.For // Like any yes, it must pass every holder.
-	}
 }
 
 // deferToSlots makes the retry time of a refusal one at which the cost leaves the slots their room.

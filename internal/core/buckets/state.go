@@ -41,10 +41,11 @@ type trial struct {
 
 // advance moves the state on to now. It reports whether it had to re-date an
 // aligned window, which a caller with a stored bucket must then save.
-func (s *state) advance(now clock.Instant) (redated bool) {
+// owner says that this is the copy that decides.
+func (s *state) advance(now clock.Instant, owner bool) (redated bool) {
 	x := s.extra
 	if x != nil {
-		s.spendSlots(now)
+		s.spendSlots(now, owner)
 		s.expireHolds(now)
 	}
 	s.now = now

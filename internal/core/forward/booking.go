@@ -51,7 +51,7 @@ func (t *Transaction) startBooking() {
 	t.search = search{slot: from, from: from}
 	for i := range t.Requests {
 		op := &t.Requests[i].Op
-		if op.Booking = (buckets.Booking{Within: t.Book}); op.Spec.Rule.Shadow || op.Spec.Rule.Algorithm == bucket.Unlimited {
+		if op.Booking.Within, op.Booking.After = t.Book, 0; op.Spec.Rule.Shadow || op.Spec.Rule.Algorithm == bucket.Unlimited {
 			op.Booking = buckets.Booking{}
 		}
 	}
@@ -62,7 +62,7 @@ func (l *Request) askOffer(now clock.Instant) {
 	t := l.txn
 	l.sent = now
 	// Asking for a little less finds a gap that begins just at the agreed time.
-	l.Op.Booking = buckets.Booking{Within: max(t.started.Add(t.Book).Sub(now), 1), After: max(t.slot.Sub(now)-turnSlack/2, 0)}
+	l.Op.Booking.Within, l.Op.Booking.After = max(t.started.Add(t.Book).Sub(now), 1), max(t.slot.Sub(now)-turnSlack/2, 0)
 }
 
 // noteOffer takes in the answer to a booking.

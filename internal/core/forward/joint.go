@@ -61,7 +61,7 @@ func (t *Transaction) startWait() {
 	t.review, t.mayMeet = 0, 0
 	for i := range t.Requests {
 		l := &t.Requests[i]
-		l.Op.Joint, l.Op.Prepaid, l.turn, l.lastTurn = len(t.Requests) > 1, false, turn{}, 0
+		l.Op.Joint, l.Op.Prepaid, l.turn, l.lastTurn = len(t.Requests) > 1, 0, turn{}, 0
 	}
 }
 

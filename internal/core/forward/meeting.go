@@ -15,7 +15,7 @@ import (
 //
 // A limit that cannot be booked is asked one turn before that time, and its grant is kept.
 // At the time itself the waiter asks the rest, with its cost prepaid by the slots. It asks,
-// rather than just going ahead, so that a pause binds it and its request ID and reservation are recorded.
+// rather than just going ahead, so that a pause binds it and its request ID and reservation are recorded; see buckets/prepaid.go.
 // If that fails, it is an ordinary waiter again.
 
 // meeting is a joint waiter's booking.
@@ -101,6 +101,7 @@ func (f *Forwarder) bookMeeting(t *Transaction, now clock.Instant) {
 	for i := range t.Requests {
 		if l := &t.Requests[i]; l.meets {
 			op := buckets.Op{Kind: buckets.Take, Spec: l.Op.Spec, Key: l.Op.Key, Cost: l.Op.Cost, Priority: l.Op.Priority, Returning: true}
+			op.Booking.Reserves = l.Op.Reservation.For > 0
 			b.Requests = append(b.Requests, Request{Op: op, Hash: l.Hash, Tier: l.Tier})
 		}
 	}
@@ -142,10 +143,11 @@ func (f *Forwarder) attend(t *Transaction, now clock.Instant) {
 		t.mayMeet = now.Add(lastLook)
 	case now >= at:
 		t.meeting = nil
+		slots := m.booking.Requests
 		for i := range t.Requests {
 			if l := &t.Requests[i]; l.meets {
 				f.undo(l, now)
-				l.Op.Prepaid = true
+				l.Op.Prepaid, slots = slots[0].Op.Hold.Seq, slots[1:]
 			}
 		}
 	case m.stage == gathering && now >= at.Add(-f.moment()) && t.misses():

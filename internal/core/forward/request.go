@@ -153,8 +153,10 @@ func (f *Forwarder) send(l *Request, now clock.Instant) {
 		if t.Deadline != 0 {
 			l.Op.MaxWait = max(t.Deadline.Sub(now), 1)
 		}
-		// A slot pays only for what is admitted at its time, and not after a fail-over, say.
-		l.sent, l.Op.Returning, l.Op.Prepaid = now, l.returning(), l.Op.Prepaid && l.sends == 1 && now.Sub(l.Asked) <= turnGrace
+		l.sent, l.Op.Returning = now, l.returning()
+		if l.sends != 1 || now.Sub(l.Asked) > turnGrace {
+			l.Op.Prepaid = 0 // A slot pays only for what is admitted at its time, and not after a fail-over, say.
+		}
 	} else if l.books() {
 		l.askOffer(now)
 	}
@@ -282,7 +284,7 @@ func (f *Forwarder) applyLocally(op buckets.Op, now clock.Instant, res *buckets.
 			op.Spec = share
 		}
 	}
-	op.Force, op.Prepaid = true, false
+	op.Force, op.Prepaid = true, 0
 	f.fallback.Apply(&op, now, res)
 }
 

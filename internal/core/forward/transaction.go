@@ -342,7 +342,7 @@ func (f *Forwarder) undo(l *Request, now clock.Instant) {
 		f.settle(l, 0, now)
 	}
 	f.calls.remove(l)
-	l.state, l.turn, l.spoke, l.Op.Prepaid = idle, turn{}, false, false
+	l.state, l.turn, l.spoke, l.Op.Prepaid = idle, turn{}, false, 0
 }
 
 // settle tells whoever may have carried l out that only used units are to be kept.

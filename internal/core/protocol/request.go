@@ -46,7 +46,7 @@ func (p *Peer) EnqueueRequest(head RequestHead, op *buckets.Op) bool {
 		b = codec.Flags(codec.Uint(b, uint64(terms.For)), terms.Release, terms.Unrecorded)
 	}
 	if queues {
-		b = append(codec.Flags(codec.Uint(b, op.Fair), op.Joint, op.Returning, op.Prepaid), op.Yields)
+		b = append(codec.Flags(codec.Uint(codec.Uint(b, op.Fair), op.Prepaid), op.Joint, op.Returning, op.Booking.Reserves), op.Yields)
 		b = codec.Uint(codec.Uint(b, uint64(op.Booking.Within)), uint64(op.Booking.After))
 	}
 	w.B = b
@@ -78,12 +78,12 @@ func ReadRequest(in *codec.Reader, op *buckets.Op) (head RequestHead, spec []byt
 		in.Flags(&terms.Release, &terms.Unrecorded)
 	}
 	if queues {
-		op.Fair = in.Uint()
-		in.Flags(&op.Joint, &op.Returning, &op.Prepaid)
+		op.Fair, op.Prepaid = in.Uint(), in.Uint()
+		in.Flags(&op.Joint, &op.Returning, &op.Booking.Reserves)
 		op.Yields, op.Booking.Within, op.Booking.After = uint8(in.Below(buckets.MaxYields+1)), readDuration(in), readDuration(in)
 	}
 	if op.Booking.Within != 0 && (op.Wait || reserves || op.Kind != buckets.Take && op.Kind != buckets.Claim) ||
-		op.Prepaid && (!op.Wait || !op.Joint) {
+		op.Prepaid != 0 && (!op.Wait || !op.Joint) {
 		in.Fail()
 	}
 	if op.Kind == 0 || op.Wait && op.Kind != buckets.Claim || head.Call&EndsCall != 0 && op.Kind != buckets.Settle ||

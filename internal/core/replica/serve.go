@@ -218,7 +218,7 @@ func (r *Replica) replicateNew(p *partition, hash uint64, op *buckets.Op, w *wri
 	if op.Spec.Rule.Align != bucket.AlignFirstCharge {
 		o.wall = r.Registry.Wall(now).UnixNano()
 	}
-	if op.Spec.Rule.Algorithm == bucket.Permits || op.Reservation.For > 0 || op.Booking.Within != 0 && out.Slot() > 0 || op.Prepaid {
+	if op.Spec.Rule.Algorithm == bucket.Permits || op.Reservation.For > 0 || op.Booking.Within != 0 && out.Slot() > 0 || op.Prepaid != 0 {
 		o.units = 0 // a permit that has expired is free, and a reservation or a slot is undone through its hold
 	}
 	return r.replicate(p, op, &o, op.Kind == buckets.Reset, w, now, out)

@@ -82,6 +82,42 @@ func TestGroupsOfEveryKindMeetBetweenSlots(t *testing.T) {
 	}
 }
 
+func TestAReservationThatMeetsGivesBackWhatItDoesNotUse(t *testing.T) {
+	story(t, 3, queueSeeds(), func(w *world) {
+		_, keys, client := w.bookedUp(30)
+		call := func(wait bool, ops ...buckets.Op) []forward.Request {
+			done := false
+			txn := &forward.Transaction{Wait: wait, Done: func(*forward.Transaction) { done = true }}
+			for i, k := range keys {
+				op := ops[i%len(ops)]
+				op.Spec, op.Key = k.spec, k.name
+				txn.Requests = append(txn.Requests, forward.Request{Op: op, Hash: k.hash})
+			}
+			client.after(0, func() { client.forwarder.Start(client.now(), txn) })
+			for end := w.now + 10*sec; !done && w.now < end; {
+				w.run(ms / 10)
+			}
+			return txn.Requests
+		}
+		w.run(2 * sec)
+		reserved := call(true, buckets.Op{Kind: buckets.Take, Cost: 1, Reservation: buckets.Reservation{For: time.Minute}})
+		if !reserved[0].Passed() || reserved[0].Op.Prepaid == 0 {
+			w.fail("the group was not admitted through a meeting: %+v", reserved[0].Out)
+		}
+		call(false, buckets.Op{Kind: buckets.Pause, For: sec}) // or a waiter could take what comes back
+		inUse := func(want int64) {
+			for i, l := range call(false, buckets.Op{Kind: buckets.Peek, Cost: 1, Force: true}) {
+				if l.Out.Held != want {
+					w.fail("%v has %d in use, not %d", keys[i], l.Out.Held, want)
+				}
+			}
+		}
+		inUse(1)
+		call(false, buckets.Op{Kind: buckets.Reconcile, Hold: reserved[0].Op.Hold}, buckets.Op{Kind: buckets.Reconcile, Hold: reserved[1].Op.Hold})
+		inUse(0)
+	})
+}
+
 // Over these links a turn that is given back comes too late for the next waiter to have its gap.
 func TestGroupsMeetOverSlowLinksAndLoseNoGap(t *testing.T) {
 	story(t, 3, queueSeeds(), func(w *world) {

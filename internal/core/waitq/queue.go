@@ -65,11 +65,11 @@ func (q *Queues) Apply(p *buckets.Partition, op *buckets.Op, t Ticket, now clock
 }
 
 func (q *Queues) apply(p *buckets.Partition, op *buckets.Op, t Ticket, now clock.Instant, res *buckets.Result) {
-	if op.Prepaid { // It takes nothing from those who wait. If a pause refuses it, it is one of them.
+	if op.Prepaid != 0 { // It takes nothing from those who wait. If a pause refuses it, it is one of them.
 		if p.Apply(op, now, res); res.Status == buckets.Granted {
 			return
 		}
-		op.Prepaid = false
+		op.Prepaid = 0
 	}
 	var kq *keyQueue
 	if q.s != nil {

@@ -81,10 +81,14 @@ func (c *Clock) Wall() (Instant, time.Time) {
 // Alarm asks for a tick at the given instant, or sooner. It never blocks.
 func (c *Clock) Alarm(at Instant) {
 	if c.due.Lower(at) {
-		select {
-		case c.wake <- struct{}{}:
-		default:
-		}
+		c.rouse()
+	}
+}
+
+func (c *Clock) rouse() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
 	}
 }
 
@@ -98,7 +102,7 @@ func (c *Clock) Run(stop <-chan struct{}, tick func(now Instant)) {
 	for {
 		c.fire()
 		if !c.manual {
-			timer.Reset(c.due.At().Sub(c.Now()))
+			c.arm(timer)
 		}
 		select {
 		case <-stop:
@@ -107,6 +111,18 @@ func (c *Clock) Run(stop <-chan struct{}, tick func(now Instant)) {
 		case <-timer.C:
 		}
 	}
+}
+
+// arm has Run go on at the next alarm. It sets no timer for one that is already due: under
+// testing/synctest such a timer fires on the caller's thread, and two at once crash the race
+// detector, which keeps one context for all the timers of a bubble.
+func (c *Clock) arm(timer *time.Timer) {
+	if wait := c.due.At().Sub(c.Now()); wait > 0 {
+		timer.Reset(wait)
+		return
+	}
+	timer.Stop()
+	c.rouse()
 }
 
 func (c *Clock) fire() bool {

@@ -17,6 +17,7 @@ import (
 	"github.com/rlnode/rlnode/bucket"
 	"github.com/rlnode/rlnode/middleware"
 	"github.com/rlnode/rlnode/node"
+	"github.com/rlnode/rlnode/nodetest"
 )
 
 type (
@@ -32,12 +33,7 @@ func startNode(t testing.TB, limitsFile string) *node.Node {
 	if limitsFile != "" {
 		cfg.Limits = []byte(limitsFile)
 	}
-	n, err := node.Start(t.Context(), cfg)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { n.Close() })
-	return n
+	return nodetest.Memory(t, 1, cfg)[0]
 }
 
 func newGuard(t testing.TB, l bucket.Limiter, cfg middleware.Inbound) *middleware.Guard {

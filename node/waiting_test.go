@@ -129,7 +129,7 @@ func TestAWaitThatEndsWhileRenewingAShadowsPermitIsNoYes(t *testing.T) {
 
 func TestClosingGivesBackAWaitersTurn(t *testing.T) {
 	onCluster(t, 3, node.Config{}, func(t *testing.T, _ *nodetest.Network, nodes []*node.Node) {
-		rule := bucket.TokenBucket(1, time.Hour, 1)
+		rule := bucket.TokenBucket(1, time.Minute, 1)
 		a, b := bucket.Request{Limit: "a", Rule: rule}, bucket.Request{Limit: "b", Rule: rule}
 		check(t, nodes[1], a)
 		var waits sync.WaitGroup
@@ -138,9 +138,9 @@ func TestClosingGivesBackAWaitersTurn(t *testing.T) {
 				t.Errorf("got %+v, %v", d, err)
 			}
 		})
-		time.Sleep(10 * time.Minute)
+		time.Sleep(10 * time.Second)
 		check(t, nodes[1], b)
-		time.Sleep(51 * time.Minute) // It now keeps its turn on a, since b is due in nine minutes.
+		time.Sleep(51 * time.Second) // It now keeps its turn on a, since b is due in nine seconds.
 		if err := nodes[0].Close(); err != nil {
 			t.Fatal(err)
 		}

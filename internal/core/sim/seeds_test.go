@@ -24,6 +24,11 @@ var (
 	soak        = flag.Bool("soak", false, "run 10,000 seeds, and the large stories at full size")
 )
 
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(400) // A world is small and makes much garbage.
+	m.Run()
+}
+
 func underRace() bool {
 	info, _ := debug.ReadBuildInfo()
 	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})

@@ -27,7 +27,6 @@ type regions struct {
 
 // acrossRegions runs test at 70 ms, and with -soak at 150 ms too.
 func acrossRegions(t *testing.T, test func(t *testing.T, r *regions)) {
-	t.Parallel()
 	t.Run("70ms", func(t *testing.T) { test(t, startRegions(t, 70*time.Millisecond)) })
 	t.Run("150ms", func(t *testing.T) {
 		needSoak(t)
@@ -84,6 +83,7 @@ func (r *regions) loseOne() []*apiclient.Client {
 }
 
 func TestRegionsHoldABudgetAndOutliveOneOfThem(t *testing.T) {
+	t.Parallel()
 	acrossRegions(t, func(t *testing.T, r *regions) {
 		b := underLoad(t, r.all...)
 		r.logCosts()
@@ -192,10 +192,11 @@ func awaitAllowances(t *testing.T, nodes []*apiclient.Client, limits ...*localLi
 	return took
 }
 
-// offer makes 6,000 checks a second for four seconds, evenly through the nodes,
-// whether or not the earlier ones have been answered.
+// offer makes 2,000 checks a second for twelve seconds, evenly through the nodes, whether or not the earlier
+// ones have been answered. The rate must leave this process time to spare even under the race detector,
+// since the links between the regions pass through it.
 func (l *localLimit) offer(nodes []*apiclient.Client, next func() int) {
-	const batches, batchSize, every = 800, 30, 5 * time.Millisecond
+	const batches, batchSize, every = 800, 30, 15 * time.Millisecond
 	var calls sync.WaitGroup
 	start := time.Now()
 	for i := range batches {
@@ -226,6 +227,7 @@ func (l *localLimit) drain(nodes []*apiclient.Client, first, end int) {
 	calls.Wait()
 }
 
+// This runs alone: its load does not slow down with the machine, so a busy neighbour would look like a cut.
 func TestRegionsAnswerMostYesesLocally(t *testing.T) {
 	acrossRegions(t, func(t *testing.T, r *regions) {
 		const keys, perMinute = 100_000, 1000
@@ -260,6 +262,7 @@ func TestRegionsAnswerMostYesesLocally(t *testing.T) {
 }
 
 func TestALostRegionCostsAKeyAtMostItsAllowance(t *testing.T) {
+	t.Parallel()
 	acrossRegions(t, func(t *testing.T, r *regions) {
 		const keys, capacity, allowance = 12, 240, 240 / (4 * 3)
 		l := newLocalLimit(t, "budget", fmt.Sprintf(`"token_bucket":"1/8760h","burst":%d`, capacity))

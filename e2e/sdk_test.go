@@ -113,10 +113,10 @@ func TestSDKs(t *testing.T) {
 
 	// Most cases only wait, so they run at once whatever -parallel says.
 	var running sync.WaitGroup
-	startCases := func(ofPermits bool) {
+	startCases := func(withDeadlines bool) {
 		for _, d := range drivers {
 			for name, play := range sdkCases {
-				if strings.Contains(name, "permit") != ofPermits {
+				if (strings.Contains(name, "permit") || strings.Contains(name, "live node")) != withDeadlines {
 					continue
 				}
 				running.Go(func() {
@@ -131,7 +131,7 @@ func TestSDKs(t *testing.T) {
 	}
 	startCases(false)
 	running.Wait()
-	startCases(true) // A renewal has a deadline, so it must not queue in its driver behind thousands of checks.
+	startCases(true) // A renewal or a probe has a deadline, so it must not queue in its driver behind thousands of checks.
 
 	settings, err := json.Marshal(secure)
 	must(t, err)

@@ -24,11 +24,6 @@ var (
 	soak        = flag.Bool("soak", false, "run 10,000 seeds, and the large stories at full size")
 )
 
-func TestMain(m *testing.M) {
-	debug.SetGCPercent(400) // A world is small and makes much garbage.
-	m.Run()
-}
-
 func underRace() bool {
 	info, _ := debug.ReadBuildInfo()
 	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
@@ -58,6 +53,7 @@ func try(seed uint64, place roster.Place) (failures []string, seen timings, fork
 }
 
 func TestSeeds(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(400)) // A seed's world is small, and makes much garbage.
 	place := sharedPlace(seedPartitions)
 	if *tracedSeed != 0 {
 		if s := play(*tracedSeed, place, os.Stdout); s.failed() {
